@@ -1,0 +1,67 @@
+"""A Jupyter lab for CUDA kernels. In a notebook, start with `%load_ext kernellab`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernellab.compiler.datatypes import Parameter
+from kernellab.compiler.logs import Resources
+from kernellab.devices import device
+from kernellab.errors import (
+    ArgumentError,
+    CompileError,
+    Diagnostic,
+    KernelFault,
+    KernelLabError,
+    KernelLabWarning,
+    LaunchError,
+    UnsupportedError,
+)
+from kernellab.kernel import Kernel, Module, compile
+from kernellab.launch.arrays import pointer, to_numpy
+from kernellab.launch.plan import Launch
+from kernellab.measure.occupancy import Occupancy, occupancy
+from kernellab.measure.timing import Timing
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "Diagnostic",
+    "Kernel",
+    "KernelFault",
+    "KernelLabError",
+    "KernelLabWarning",
+    "Launch",
+    "LaunchError",
+    "Module",
+    "Occupancy",
+    "Parameter",
+    "Resources",
+    "Timing",
+    "UnsupportedError",
+    "compile",
+    "device",
+    "occupancy",
+    "pointer",
+    "to_numpy",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "xp":  # CuPy on a GPU, else NumPy; looked up late, so that importing touches no GPU
+        return device().xp
+    raise AttributeError(f"module 'kernellab' has no attribute {name!r}")
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from kernellab import magics
+
+    magics.load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    from kernellab import magics
+
+    magics.unload(shell)

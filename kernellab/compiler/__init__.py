@@ -1,0 +1,1 @@
+"""Text to a Build: PTX, cubin, signatures, resources and warnings. Needs no GPU and no CUDA toolkit."""

@@ -1,0 +1,101 @@
+"""A Build: everything that is known about a compiled source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernellab.compiler.datatypes import CType, Parameter, Pointer, Struct
+from kernellab.compiler.logs import Resources
+from kernellab.compiler.outline import Definition
+from kernellab.compiler.request import Request
+from kernellab.errors import Diagnostic
+from kernellab.ptx import tree
+from kernellab.ptx.effects import stored_through
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One kernel of a build."""
+
+    name: str
+    symbol: str
+    parameters: tuple[Parameter, ...]
+    resources: Resources
+    module: tree.Module
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})"
+
+    @property
+    def tuning(self) -> dict[str, tuple[int, ...]]:
+        return self.module.functions[self.symbol].tuning
+
+    @cached_property
+    def _reachable(self) -> tuple[list[tree.Function], list[tree.Variable]]:
+        return self.module.reachable(self.symbol)
+
+    @cached_property
+    def prints(self) -> bool:
+        return any(function.name == "vprintf" for function in self._reachable[0])
+
+    @cached_property
+    def syncs_grid(self) -> bool:
+        # The driver leaves the address of a cooperative launch's barrier in these registers.
+        return any({"%envreg1", "%envreg2"} <= function.mentions for function in self._reachable[0])
+
+    @cached_property
+    def dynamic_shared(self) -> str | None:
+        """The symbol of an `extern __shared__` array that the kernel uses."""
+        functions, variables = self._reachable
+        declared = [*variables, *(variable for function in functions for variable in function.variables)]
+        return next((item.name for item in declared if item.space == "shared" and item.linkage == "extern"), None)
+
+    @cached_property
+    def mutable_variables(self) -> list[tree.Variable]:
+        """The `__device__` variables that the kernel can get at, function-local statics too."""
+        found = (item for item in self._reachable[1] if item.space == "global" and item.linkage != "extern")
+        return [item for item in found if not item.name.startswith(("$str", "__unnamed_", "__cudart_"))]
+
+    @cached_property
+    def _stores(self) -> list[frozenset[int]]:
+        return stored_through(self.module, self.symbol)
+
+    @cached_property
+    def written(self) -> frozenset[int]:
+        """The positions of the parameters that the kernel may store through."""
+        layouts = [parameter.layout for parameter in self.parameters]
+        const = {at for at, layout in enumerate(layouts) if isinstance(layout, Pointer) and layout.const}
+        mutable = {at for at, layout in enumerate(layouts) if isinstance(layout, Pointer | Struct)} - const
+        # An address made from both kinds, as in `out + (p - in)`, is in the mutable one.
+        return frozenset(at for origins in self._stores for at in (origins - const if origins & mutable else origins))
+
+
+@dataclass(frozen=True)
+class Global:
+    """A `__constant__` or `__device__` variable."""
+
+    name: str
+    symbol: str
+    space: str
+    type: CType
+    const: bool
+    holds_code_addresses: bool
+    """Its initial value holds addresses in this build, which mean nothing in another."""
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    request: Request
+    ptx: str
+    module: tree.Module
+    cubin: bytes
+    entries: tuple[Entry, ...]
+    templates: tuple[Definition, ...]
+    variables: dict[str, Global]
+    warnings: tuple[Diagnostic, ...]
+
+    @property
+    def arch(self) -> str:
+        return self.request.arch

@@ -1,0 +1,167 @@
+"""C types as the compiler laid them out, and their NumPy counterparts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+DType = np.dtype[Any]
+
+NARROW_FLOATS: dict[str, tuple[DType, str]] = {
+    "__half": (np.dtype(np.float16), "cuda_fp16.h"),
+    "__nv_bfloat16": (np.dtype(ml_dtypes.bfloat16), "cuda_bf16.h"),
+    "__nv_fp8_e4m3": (np.dtype(ml_dtypes.float8_e4m3fn), "cuda_fp8.h"),
+    "__nv_fp8_e5m2": (np.dtype(ml_dtypes.float8_e5m2), "cuda_fp8.h"),
+    "half": (np.dtype(np.float16), "cuda_fp16.h"),
+    "nv_bfloat16": (np.dtype(ml_dtypes.bfloat16), "cuda_bf16.h"),
+}
+"""Structs that stand for one number, with the header that declares each."""
+
+_C_NAMES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned int",
+    "int64": "long long",
+    "uint64": "unsigned long long",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A number or an enum. `kind` is "bool", "int", "uint", "float", or "bits" for PTX's untyped `.b32`."""
+
+    name: str
+    kind: str
+    size: int
+    dtype: DType
+    """Void for `__int128`, which NumPy lacks."""
+    is_ptx: bool = False
+
+    @property
+    def align(self) -> int:
+        return self.size
+
+
+@dataclass(frozen=True)
+class Pointer:
+    name: str
+    target: CType | None
+    """None for `void`, and for a type that is not complete."""
+    const: bool
+    size: int = 8
+    align: int = 8
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    offset: int
+    type: CType
+    bits: tuple[int, int] | None = None
+    """A bit field's lowest bit, and its width."""
+
+
+@dataclass(frozen=True)
+class Struct:
+    name: str
+    size: int
+    align: int
+    members: tuple[Member, ...]
+    is_union: bool = False
+
+
+@dataclass(frozen=True)
+class FixedArray:
+    name: str
+    element: CType
+    length: int
+
+    @property
+    def size(self) -> int:
+        return self.element.size * self.length
+
+    @property
+    def align(self) -> int:
+        return self.element.align
+
+
+CType = Scalar | Pointer | Struct | FixedArray
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    ctype: str
+    """The type as C spells it, such as "const float*"."""
+    layout: CType = field(default=Pointer("void*", None, False), compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.ctype} {self.name}"
+
+
+def scalar(name: str, kind: str, size: int, *, is_ptx: bool = False) -> Scalar:
+    code = {"bool": "b", "int": "i", "uint": "u", "bits": "u", "float": "f"}[kind] if size <= 8 else "V"
+    return Scalar(name, kind, size, np.dtype(f"{code}{size}"), is_ptx)
+
+
+def c_name(dtype: DType) -> str | None:
+    narrow = (name for name, (candidate, _) in NARROW_FLOATS.items() if candidate == dtype)
+    return _C_NAMES.get(dtype.name) or next(narrow, None)
+
+
+def numpy_dtype(ctype: CType) -> DType:
+    """A dtype with the type's layout. Bit fields are left out."""
+    match ctype:
+        case Scalar():
+            return ctype.dtype
+        case Pointer():
+            return np.dtype(np.uint64)
+        case FixedArray(_, element, length):
+            inner = numpy_dtype(element)
+            return np.dtype((inner.base, (length, *inner.shape)))
+    members = [member for member in ctype.members if member.bits is None]
+    return np.dtype(
+        {
+            "names": [member.name for member in members],
+            "formats": [numpy_dtype(member.type) for member in members],
+            "offsets": [member.offset for member in members],
+            "itemsize": ctype.size,
+        }
+    )
+
+
+def leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
+    """A dtype's layout without its names: the offset, dtype and count of each run of like numbers."""
+    if dtype.subdtype is not None:
+        base, count = dtype.base, dtype.itemsize // max(dtype.base.itemsize, 1)
+        if base.fields is None:
+            return [(offset, base, count)]
+        parts = [leaf for index in range(count) for leaf in leaves(base, offset + index * base.itemsize)]
+    elif dtype.fields is not None:
+        parts = [leaf for inner, at, *_ in dtype.fields.values() for leaf in leaves(inner, offset + at)]
+    elif dtype.kind == "c" and dtype.isnative:
+        return [(offset, np.dtype(f"f{dtype.itemsize // 2}"), 2)]
+    else:
+        return [(offset, dtype, 1)]
+    runs: list[tuple[int, DType, int]] = []
+    for at, kind, count in sorted(parts, key=lambda part: part[0]):
+        if runs and runs[-1][1] == kind and runs[-1][0] + runs[-1][2] * kind.itemsize == at:
+            runs[-1] = (runs[-1][0], kind, runs[-1][2] + count)
+        else:
+            runs.append((at, kind, count))
+    return runs
+
+
+def uniform_element(dtype: DType) -> DType | None:
+    """The one number type that a struct such as float4 is made of, if it has no padding."""
+    runs = leaves(dtype)
+    return runs[0][1] if len(runs) == 1 and runs[0][1].itemsize * runs[0][2] == dtype.itemsize else None

@@ -1,0 +1,75 @@
+"""Finds and reads the user's own headers, so that they are cleaned like the source and are part of the cache key."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernellab.compiler.outline import Include, Outline, outline
+from kernellab.compiler.source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Files:
+    """A source and the user's headers that it includes, as they were when it was compiled."""
+
+    sources: dict[str, Source]
+    """By a name that is unique here and holds no folder. The source itself is first."""
+    links: dict[tuple[str, Include], str]
+    """Which of `sources` an `#include` in a given one means. One that is absent is a system header."""
+    folders: tuple[Path, ...]
+
+    @property
+    def main(self) -> Source:
+        return next(iter(self.sources.values()))
+
+    @cached_property
+    def outlines(self) -> dict[str, Outline]:
+        return {} if self.main.is_ptx else {name: outline(source.text) for name, source in self.sources.items()}
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every identifier."""
+        return frozenset(name for item in self.outlines.values() for name in item.names)
+
+    @cached_property
+    def constants(self) -> frozenset[str]:
+        return frozenset(constant.name for item in self.outlines.values() for constant in item.constants)
+
+    @cached_property
+    def template_parameters(self) -> frozenset[str]:
+        kernels = (kernel for item in self.outlines.values() for kernel in item.kernels)
+        return frozenset(parameter.name for kernel in kernels for parameter in kernel.template_parameters)
+
+
+def gather(main: Source, folders: tuple[Path, ...], in_memory: Mapping[str, Source]) -> Files:
+    files = Files({}, {}, folders)
+    names: dict[str | Path, str] = {}
+    pending: list[tuple[str, Source]] = []
+
+    def add(identity: str | Path, source: Source) -> None:
+        name = base = re.sub(r"[^\w.+-]", "_", Path(source.name).name, flags=re.ASCII)
+        while name in files.sources:
+            name = f"{len(files.sources)}-{name or base}"
+        names[identity], files.sources[name] = name, source
+        pending.append((name, source))
+
+    add((main.folder / main.name).resolve() if main.folder else "", main)
+    while pending and not main.is_ptx:
+        name, source = pending.pop()
+        for include in outline(source.text).includes:
+            identity: str | Path | None = include.name
+            if include.name not in in_memory:
+                near = [source.folder] if include.quoted and source.folder else []
+                paths = (folder / include.name for folder in (*near, *folders))
+                identity = next((path.resolve() for path in paths if os.path.isfile(path)), None)
+            if identity is None:
+                continue
+            if identity not in names:
+                add(identity, Source.from_file(identity) if isinstance(identity, Path) else in_memory[identity])
+            files.links[name, include] = names[identity]
+    return files

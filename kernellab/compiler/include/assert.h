@@ -1,0 +1,2 @@
+#pragma once
+// NVRTC defines assert by itself.

@@ -1,0 +1,3 @@
+#pragma once
+// NVRTC declares malloc, free and abs by itself.
+#include <stddef.h>

@@ -1,0 +1,3 @@
+#pragma once
+// NVRTC declares memcpy and memset by itself.
+#include <stddef.h>

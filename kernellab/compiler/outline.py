@@ -1,0 +1,204 @@
+"""What a C++ file declares at file scope, read from its tokens.
+
+This is only for what the compiler cannot report: where a constant's value is written, and templates that nothing has
+instantiated. It does not know which `#if` branches are live; the compiler has the last word on that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from kernellab.compiler.tokens import Token, spell, split, tokenize, top_level
+
+_ATTRIBUTES = frozenset(
+    {"__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__block_size__", "__attribute__", "decltype", "alignas"}
+)
+_QUALIFIERS = frozenset({"const", "volatile", "__restrict__", "__restrict", "__grid_constant__"})
+_TYPE_WORDS = frozenset({"class", "typename", "int", "unsigned", "long", "short", "char", "bool", "float", "double"})
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class TemplateParameter:
+    name: str
+    is_type: bool
+    default: str | None
+    is_pack: bool
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    ctype: str
+    base: str
+    """The type less qualifiers and stars."""
+    pointers: int
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A `__global__` function as it is written."""
+
+    name: str
+    span: Span
+    arguments: tuple[Argument, ...]
+    template: str | None = None
+    """The text between `template <` and `>`."""
+    template_parameters: tuple[TemplateParameter, ...] = ()
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    value: Span
+    is_macro: bool
+    conditional: bool = False
+
+
+@dataclass(frozen=True)
+class Include:
+    name: str
+    span: Span
+    quoted: bool
+
+
+@dataclass
+class Outline:
+    kernels: list[Definition] = field(default_factory=list)
+    constants: list[Constant] = field(default_factory=list)
+    includes: list[Include] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+    hidden_includes: bool = False
+    """Whether a macro or `__has_include` decides which files are read."""
+
+
+@lru_cache(maxsize=64)
+def outline(text: str) -> Outline:
+    result, code, depth = Outline(), [], 0
+    for token in tokenize(text):
+        if token.kind != "directive":
+            code.append(token)
+            continue
+        words = list(tokenize(text, token.start + 1, token.end, into_directives=True))
+        if words:
+            depth += {"if": 1, "ifdef": 1, "ifndef": 1, "endif": -1}.get(words[0].text, 0)
+            _read_directive(text, words, depth > 0, result)
+    result.names.update(token.text for token in code if token.kind == "name")
+    result.hidden_includes |= "__has_include" in result.names
+    for namespace, declaration in _declarations(code):
+        if any(token.text == "__global__" for token in declaration):
+            result.kernels += _kernel(namespace, declaration)
+        elif declaration[-1].text == ";":
+            result.constants += _constants(declaration[:-1])
+    return result
+
+
+def _read_directive(text: str, words: list[Token], conditional: bool, result: Outline) -> None:
+    if words[0].text == "include" and len(words) > 1:
+        start = words[1].start
+        end = words[1].end if words[1].kind == "string" else text.find(">", start, words[-1].end) + 1
+        if text[start] in '"<' and end > start:
+            result.includes.append(Include(text[start + 1 : end - 1], (start, end), text[start] == '"'))
+        else:
+            result.hidden_includes = True
+        return
+    result.names.update(word.text for word in words[1:] if word.kind == "name")
+    if words[0].text == "define" and len(words) > 1 and text[words[1].end : words[1].end + 1] != "(":
+        result.constants.append(Constant(words[1].text, (words[1].end, words[-1].end), True, conditional))
+
+
+def _declarations(code: list[Token]) -> Iterator[tuple[str, list[Token]]]:
+    """Each declaration outside functions and classes, with its namespace."""
+    scopes: list[str] = []
+    current: list[Token] = []
+    depth, is_function = 0, False
+    for token in code:
+        if not depth and token.text == "{":
+            words = [item.text for item in current]
+            if "namespace" in words or (current and current[-1].kind == "string" and "extern" in words):
+                scopes.append("".join(words[words.index("namespace") + 1 :]) if "namespace" in words else "")
+                current = []
+                continue
+            outer = {item.text for _, item in top_level(current)}
+            is_function = "(" in outer and ("=" not in outer or "operator" in outer)
+        elif not depth and token.text == "}":
+            scopes, current = scopes[:-1], []
+            continue
+        current.append(token)
+        depth += {"{": 1, "}": -1}.get(token.text, 0)
+        if not depth and (token.text == ";" or (token.text == "}" and is_function)):
+            yield "".join(f"{scope}::" for scope in scopes if scope), current
+            current, is_function = [], False
+    if current:  # unbalanced, but a failed cell's kernels are still wanted by name
+        yield "".join(f"{scope}::" for scope in scopes if scope), current
+
+
+def _kernel(namespace: str, tokens: Sequence[Token]) -> Iterator[Definition]:
+    outer = list(top_level(tokens))
+    words = [token.text for _, token in outer]
+    if "__global__" not in words or words[-1] == ";":
+        return
+    body = words.index("{") if "{" in words else len(words)
+    calls = [
+        index
+        for index in range(max(words.index("__global__"), 1), min(body, len(words) - 1))
+        if words[index] == "(" and words[index - 1] not in _ATTRIBUTES
+    ]
+    if not calls or outer[calls[-1] - 1][1].kind != "name":  # the latter is an explicit specialisation
+        return
+    opening = calls[-1]
+    first = opening - 1
+    while first >= 2 and words[first - 1] == "::":
+        first -= 2
+    name = namespace + "".join(words[first:opening])
+    inside = tokens[outer[opening][0] + 1 : outer[opening + 1][0]]
+    arguments = tuple(_argument(piece) for piece in split(inside) if piece and spell(piece) != "void")
+    if "template" not in words[:opening]:
+        yield Definition(name, (tokens[0].start, tokens[-1].end), arguments)
+        return
+    keyword = words.index("template")
+    header = tokens[outer[keyword + 1][0] + 1 : outer[keyword + 2][0]]
+    if header:
+        parameters = tuple(_template_parameter(piece) for piece in split(header) if piece)
+        yield Definition(name, (outer[keyword][1].start, tokens[-1].end), arguments, spell(header), parameters)
+
+
+def _argument(tokens: Sequence[Token]) -> Argument:
+    declared = split(tokens, "=")[0]
+    is_array = len(split(declared, "[")) > 1
+    declared = split(declared, "[")[0] if is_array else declared
+    significant = [token for token in declared if token.text not in _QUALIFIERS]
+    named = len(significant) > 1 and declared[-1].kind == "name" and declared[-1].text not in _TYPE_WORDS | _QUALIFIERS
+    ctype = declared[:-1] if named else declared
+    base = [token for token in ctype if token.text not in _QUALIFIERS and token.text != "*"]
+    pointers = sum(token.text == "*" for token in ctype) + is_array
+    spelled = spell([token for token in ctype if not token.text.startswith("__restrict")]).replace(" *", "*")
+    return Argument(declared[-1].text if named else "", spelled + "*" * is_array, spell(base), pointers)
+
+
+def _template_parameter(tokens: Sequence[Token]) -> TemplateParameter:
+    declared, *default = split(tokens, "=")
+    words = [token.text for token in declared] or [""]
+    named = len(words) > 1 and declared[-1].kind == "name" and words[-1] not in _TYPE_WORDS
+    is_type = words[0] in ("class", "typename") and "::" not in words
+    return TemplateParameter(
+        words[-1] if named else "", is_type, spell(default[0]) if default else None, "..." in words
+    )
+
+
+def _constants(tokens: Sequence[Token]) -> Iterator[Constant]:
+    words = [token.text for token in tokens]
+    if len(words) > 2 and words[0] == "typedef" and tokens[-1].kind == "name" and "{" not in words:
+        yield Constant(words[-1], (tokens[0].end, tokens[-2].end), False)
+        return
+    head = words[: next((index for index, word in enumerate(words) if word in ("=", "{")), 0)]
+    if not {"const", "constexpr", "using"} & set(head) or {"template", "struct", "class"} & set(head):
+        return
+    for piece in split(tokens):
+        at = next((index for index, token in top_level(piece) if token.text in ("=", "{")), 0)
+        if at and piece[at - 1].kind == "name" and at + 1 < len(piece):
+            end = piece[-1].start if piece[at].text == "{" else piece[-1].end
+            yield Constant(piece[at - 1].text, (piece[at].end, end), False)

@@ -1,0 +1,195 @@
+"""Turns a Request into a Build."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+
+from kernellab.compiler import logs, unit
+from kernellab.compiler.build import Build, Entry, Global
+from kernellab.compiler.datatypes import Parameter, Scalar
+from kernellab.compiler.outline import Definition
+from kernellab.compiler.reflection import DebugInfo, from_declaration
+from kernellab.compiler.request import Request
+from kernellab.compiler.source import ascii_only
+from kernellab.compiler.symbols import readable
+from kernellab.compiler.toolchain import toolchain
+from kernellab.compiler.tools import Output, run_nvrtc, run_ptxas
+from kernellab.errors import CompileError, Diagnostic
+from kernellab.ptx import parse, tree
+from kernellab.targets import capability
+
+_LINE_INFO = ("-lineinfo", "--generate-line-info", "-G", "--device-debug")
+_INT128 = ("--device-int128", "-device-int128")
+_READS_FILES = ("-include", "--pre-include", "--options-file", "-optf", "--use-pch", "-use-pch")
+_LIBRARY_VARIABLES = ("$", "__", "_ZZ", "cuda::", "thrust::", "cub::", "cooperative_groups::")
+
+
+def build(request: Request) -> Build:
+    tools = toolchain()
+    if capability(request.arch) not in tools.architectures:
+        targets = ", ".join(f"sm_{number}" for number in tools.architectures if number >= 75)
+        raise CompileError.saying(f"{tools.name} cannot build for {request.arch}, only for {targets}", "option")
+    return _from_ptx(request) if request.source.is_ptx else _from_cuda(request)
+
+
+def retarget(original: Build, arch: str) -> Build:
+    """The same PTX assembled for a newer architecture, as the driver would do it."""
+    output = _checked(run_ptxas(original.ptx, arch), original.request)
+    resources = logs.resources(output.log)
+    entries = tuple(replace(entry, resources=resources[entry.symbol]) for entry in original.entries)
+    return replace(original, request=replace(original.request, arch=arch), cubin=output.cubin, entries=entries)
+
+
+def source_line(request: Request, instruction: tree.Instruction, files: dict[int, str]) -> int | None:
+    """The line of the source itself that an instruction came from, looking through inlined calls."""
+    if request.source.is_ptx:
+        return instruction.line
+    main, location = unit.ROOT + next(iter(request.files.sources)), instruction.location
+    while location is not None and (files.get(location.file) != main or not location.line):
+        location = location.caller
+    return None if location is None else location.line
+
+
+def to_ptx(request: Request, edits: Iterable[unit.Edit] = (), *, debug: bool = False) -> Output:
+    """Run only the front end."""
+    flags = ["-G", "-U__CUDACC_DEBUG__"] if debug else ["-lineinfo"]
+    options = [option for option in request.options if option not in _LINE_INFO and "dopt" not in option]
+    return _nvrtc(request, edits, [f"-arch={request.arch.replace('sm_', 'compute_')}", *flags, *options])
+
+
+def _nvrtc(request: Request, edits: Iterable[unit.Edit], options: list[str]) -> Output:
+    files = request.files
+    hidden = any(outline.hidden_includes for outline in files.outlines.values())
+    hidden |= any(option.startswith(_READS_FILES) for option in options)
+    options = ["--device-int128", *(option for option in options if option not in _INT128)]
+    if hidden:  # NVRTC must find files by itself, and does not tell which it read
+        options += [f"-I{folder}" for folder in (files.main.folder, *files.folders) if folder]
+    return run_nvrtc(unit.texts(request, edits), options, request.instance, cacheable=not hidden)
+
+
+def _from_cuda(request: Request) -> Build:
+    outlines = request.files.outlines.items()
+    written = [(name, kernel) for name, outline in outlines for kernel in outline.kernels if kernel.template]
+    # A marker beside each template shows whether the preprocessor kept it.
+    markers = [
+        (name, kernel.span[0], kernel.span[0], f'extern "C" {{ __device__ int __kl_template_{number}_; }} ')
+        for number, (name, kernel) in enumerate(written)
+    ]
+    lines = [] if set(request.options) & set(_LINE_INFO) else ["-lineinfo"]
+    with ThreadPoolExecutor(1) as pool:
+        reflected = pool.submit(to_ptx, request, markers, debug=True)
+        output = _nvrtc(request, (), [f"-arch={request.arch}", "--ptxas-options=-v", *lines, *request.options])
+        _checked(output, request)
+        debug = _checked(reflected.result(), request).ptx
+    templates = tuple(kernel for number, (_, kernel) in enumerate(written) if f"__kl_template_{number}_" in debug)
+    # Folders say where this machine keeps its headers, and the PTX is shown and shared.
+    ptx = re.sub(rf'(?m)^(\s*\.file\s+\d+\s+")(?!{unit.ROOT})[^"\n]*/', r"\1", output.ptx)
+    return _assemble(request, replace(output, ptx=ptx), parse(ptx), DebugInfo(debug), templates)
+
+
+def _from_ptx(request: Request) -> Build:
+    source = request.source
+    ptx = ascii_only(source.text)
+    try:
+        module = parse(ptx)
+    except CompileError as error:
+        found = [source.diagnostic(item.line, "error", item.message, item.code) for item in error.diagnostics]
+        raise CompileError(found) from None
+    if not module.version and not module.target:  # on the first line, so that every line keeps its number
+        major, minor = toolchain().version
+        version = f"9.{minor}" if major > 12 else f"8.{min(minor, 8) - (minor == 6)}"
+        ptx = f".version {version} .target {request.arch} .address_size 64 {ptx}"
+        module = parse(ptx)
+    if module.address_size != 64:
+        raise CompileError.saying("add `.address_size 64` after `.target`: pointers have 64 bits", "ptx-header")
+    _refuse_hidden_registers(module, request)
+    special = module.target[0] if module.target and module.target[0].rstrip("af") == request.arch else request.arch
+    return _assemble(request, _checked(run_ptxas(ptx, special, request.options), request), module, None, ())
+
+
+def _refuse_hidden_registers(module: tree.Module, request: Request) -> None:
+    """ptxas reports `%tid.x` as an "Unknown video selector" when a register is named `%tid`."""
+    for function in module.functions.values():
+        used = {item.text for step in function.instructions for item in step.operands if isinstance(item, tree.Name)}
+        for variable in function.variables:
+            name = variable.name
+            if name in ("%tid", "%ntid", "%ctaid", "%nctaid") and used & {f"{name}.{axis}" for axis in "xyz"}:
+                message = f"this register hides the special register {name}. Give it another name"
+                raise CompileError([request.source.diagnostic(variable.line, "error", message, "hidden-register")])
+
+
+def _diagnostics(output: Output, request: Request) -> list[Diagnostic]:
+    @cache
+    def module() -> tree.Module | None:
+        try:
+            return parse(output.ptx or to_ptx(request).ptx)
+        except CompileError:
+            return None
+
+    def from_ptx_line(line: int) -> int | None:
+        if request.source.is_ptx:
+            return line
+        if (found := module()) is None:
+            return _last_loc(to_ptx(request).ptx, line)
+        above = [item for function in found.functions.values() for item in function.instructions if item.line <= line]
+        return source_line(request, max(above, key=lambda item: item.line), found.files) if above else None
+
+    return logs.diagnostics(output.log, request.files, from_ptx_line)
+
+
+def _last_loc(ptx: str, line: int) -> int | None:
+    """The source line for PTX that does not parse, as when inline assembly lacks a `;`."""
+    above = "\n".join(ptx.split("\n")[: line - 1])
+    return next((int(number) for number in reversed(re.findall(r"\.loc\s+1 (\d+)", above))), None)
+
+
+def _checked(output: Output, request: Request) -> Output:
+    if output.ok:
+        return output
+    found = _diagnostics(output, request)
+    if not any(item.severity == "error" for item in found):
+        found.append(Diagnostic(None, "error", output.log.strip().replace(unit.ROOT, "")[:2000], "nvrtc"))
+    raise CompileError(found)
+
+
+def _assemble(
+    request: Request, output: Output, module: tree.Module, debug: DebugInfo | None, templates: tuple[Definition, ...]
+) -> Build:
+    entries = []
+    resources = logs.resources(output.log)
+    for symbol, function in module.functions.items():
+        if not function.is_kernel or function.body is None:
+            continue
+        name = readable(symbol)
+        if debug is not None and name.startswith("cub::"):
+            continue  # CUB defines a kernel of its own, to ask the driver for the PTX version
+        if request.instance is not None and symbol == output.symbol:
+            name = request.instance
+        elif debug is not None:
+            name += "".join(debug.name(symbol).partition("<")[1:])
+        parameters = debug.parameters(symbol, function.parameters) if debug else None
+        if parameters is None:
+            layouts = {item.name: from_declaration(item) for item in function.parameters}
+            parameters = tuple(Parameter(key, layout.name, layout) for key, layout in layouts.items())
+        entries.append(Entry(name, symbol, parameters, resources[symbol], module))
+    variables = {item.name: item for item in _globals(module, debug)}
+    warnings = tuple(_diagnostics(output, request))
+    return Build(request, output.ptx, module, output.cubin, tuple(entries), templates, variables, warnings)
+
+
+def _globals(module: tree.Module, debug: DebugInfo | None) -> Iterator[Global]:
+    for symbol, variable in module.variables.items():
+        name = readable(symbol)
+        if variable.space not in ("global", "const") or variable.linkage == "extern":
+            continue
+        if debug is not None and name.startswith(_LIBRARY_VARIABLES):
+            continue
+        ctype = (debug and debug.variable(symbol)) or from_declaration(variable)
+        const = debug is not None and debug.is_const_variable(symbol)
+        if const and variable.space == "global" and isinstance(ctype, Scalar):
+            continue  # NVRTC gives storage to every `constexpr int`
+        yield Global(name, symbol, variable.space, ctype, const, any(tree.names(variable.initial)))

@@ -1,0 +1,63 @@
+"""Asks the compiler for the values of constant expressions, as a kernel sees them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernellab.compiler.outline import Definition
+from kernellab.compiler.pipeline import to_ptx
+from kernellab.compiler.request import Request
+from kernellab.compiler.unit import Edit
+from kernellab.ptx import parse
+from kernellab.ptx.tree import Number
+
+
+def constants(request: Request, kernel: str, expressions: Sequence[str]) -> dict[str, int | None]:
+    """Each expression's value, or None for one that is no integer constant. `kernel` may have template arguments."""
+    name, _, arguments = kernel.partition("<")
+    files = request.files
+    if not any(word in files.names for text in expressions for word in re.findall(r"\w+", text)):
+        return dict.fromkeys(expressions)
+    places = [(file, item) for file, outline in files.outlines.items() for item in outline.kernels if item.name == name]
+    places = [(file, item) for file, item in places if bool(item.template) == bool(arguments)]
+    # Right after the kernel, a macro still has the value that the kernel saw. The end also sees what comes later.
+    beside: list[tuple[str, int, Definition | None]] = [(file, item.span[1], item) for file, item in places]
+    at_end = [(next(iter(files.sources)), len(request.source.text), places[0][1] if places else None)]
+    for spots in (beside, at_end) if beside else (at_end,):
+        edits: list[Edit] = [
+            (file, at, at, ("\n" if spots is at_end else " ") + _text(number, item, arguments, expressions))
+            for number, (file, at, item) in enumerate(spots)
+        ]
+        if (values := _run(replace(request, instance=request.instance if arguments else None), edits)) is not None:
+            return {text: values[index] for index, text in enumerate(expressions)}
+    if len(expressions) == 1:
+        return {expressions[0]: None}
+    return {text: constants(request, kernel, [text])[text] for text in expressions}
+
+
+def _text(number: int, kernel: Definition | None, arguments: str, expressions: Sequence[str]) -> str:
+    scope, value = f"__kl_scope_{number}", f"__kl_value_{number}"
+    header, arguments = (kernel.template, arguments) if kernel and kernel.template else ("int = 0", ">")
+    # As a template argument, a float is an error and not rounded.
+    members = "".join(f"typedef {value}<({text})> __kl_{index}; " for index, text in enumerate(expressions))
+    results = "".join(
+        f"__device__ long long __kl_result_{number}_{index} = {scope}<{arguments}::__kl_{index}::__kl_v; "
+        for index in range(len(expressions))
+    )
+    return (
+        f'extern "C++" {{ template <long long __kl_n> struct {value} {{ static const long long __kl_v = __kl_n; }}; '
+        f"template <{header}> struct {scope} {{ {members} }}; }} "
+        f'extern "C" {{ {results} }}'
+    )
+
+
+def _run(request: Request, edits: list[Edit]) -> dict[int, int] | None:
+    output = to_ptx(request, edits)
+    declarations = "\n".join(line for line in output.ptx.split("\n") if "__kl_result_" in line and ".global" in line)
+    values = {}
+    for name, variable in parse(declarations).variables.items():
+        value = int(variable.initial.value) if isinstance(variable.initial, Number) else 0
+        values[int(name.rpartition("_")[2].rstrip("E"))] = value - 2**64 if value >= 2**63 else value
+    return values or None

@@ -1,0 +1,159 @@
+"""The types of kernels' parameters and of variables: from DWARF for C++, and from the declarations for PTX."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernellab.compiler import dwarf
+from kernellab.compiler.datatypes import (
+    NARROW_FLOATS,
+    CType,
+    FixedArray,
+    Member,
+    Parameter,
+    Pointer,
+    Scalar,
+    Struct,
+    scalar,
+)
+from kernellab.compiler.dwarf import At, Die, Tag
+from kernellab.compiler.symbols import readable
+from kernellab.ptx.tree import TYPE_BITS, Variable
+
+_KINDS = {0x02: "bool", 0x04: "float", 0x05: "int", 0x06: "int", 0x07: "uint", 0x08: "uint", 0x10: "uint"}
+_PTX_KINDS = {"s": "int", "u": "uint", "f": "float"}
+_TRANSPARENT = (Tag.TYPEDEF, Tag.CONST, Tag.VOLATILE, Tag.RESTRICT)
+# DWARF 2 has no alignments. These types are aligned to their size, up to 16 bytes unless the name says 32.
+_VECTOR = re.compile(r"(u?(char|short|int|long|longlong)|float|double)[24](_16a|_32a)?|__half2|__nv_bfloat162")
+
+
+def from_declaration(variable: Variable) -> CType:
+    """The type of a PTX parameter or variable."""
+    size, name = max(TYPE_BITS[variable.type] // 8, 1), f".{variable.type}"
+    plain = re.fullmatch(r"[suf]\d+", variable.type)
+    ctype: CType = scalar(name, _PTX_KINDS[variable.type[0]] if plain else "bits", size, is_ptx=True)
+    for length in reversed([*variable.shape, *([variable.vector] if variable.vector > 1 else [])]):
+        ctype = FixedArray(f"{ctype.name}[{length}]", ctype, length)
+    return ctype
+
+
+class DebugInfo:
+    def __init__(self, debug_ptx: str) -> None:
+        self.dies = dwarf.entries(debug_ptx)
+        self.open: set[int] = set()
+        self.symbols: dict[str, Die] = {}
+        for die in self.dies.values():
+            if die.tag in (Tag.FUNCTION, Tag.VARIABLE):
+                symbol = self.attribute(die, At.MIPS_LINKAGE_NAME) or self.attribute(die, At.LINKAGE_NAME)
+                if symbol and (die.children or symbol not in self.symbols):
+                    self.symbols[str(symbol)] = die
+
+    def attribute(self, die: Die, attribute: At) -> object:
+        origin = die.attributes.get(At.ABSTRACT_ORIGIN, die.attributes.get(At.SPECIFICATION))
+        if attribute not in die.attributes and origin in self.dies:
+            return self.attribute(self.dies[origin], attribute)
+        return die.attributes.get(attribute)
+
+    def type_of(self, die: Die) -> Die | None:
+        offset = self.attribute(die, At.TYPE)
+        return self.dies.get(offset) if isinstance(offset, int) else None
+
+    def name(self, symbol: str) -> str:
+        """A function's own name, with its template arguments."""
+        return str(self.attribute(self.symbols[symbol], At.NAME) or "") if symbol in self.symbols else ""
+
+    def parameters(self, symbol: str, declared: tuple[Variable, ...]) -> tuple[Parameter, ...] | None:
+        """None if the compiler described other parameters than the PTX has."""
+        function = self.symbols.get(symbol, Die(0, {}))
+        dies = [die for die in function.children if die.tag == Tag.PARAMETER]
+        if len(dies) != len(declared):
+            return None
+        found: list[Parameter] = []
+        for position, (die, variable) in enumerate(zip(dies, declared, strict=True)):
+            kind = self.type_of(die)
+            while kind is not None and kind.tag in (Tag.CONST, Tag.RESTRICT, Tag.VOLATILE):
+                kind = self.type_of(kind)
+            layout = self.layout(kind) or from_declaration(variable)
+            name = str(self.attribute(die, At.NAME) or f"arg{position}")
+            if any(other.name == name for other in found):  # the members of a parameter pack share a name
+                name += str(position)
+            found.append(Parameter(name, self.spelling(kind), layout))
+        return tuple(found)
+
+    def variable(self, symbol: str) -> CType | None:
+        return self.layout(self.type_of(self.symbols[symbol])) if symbol in self.symbols else None
+
+    def is_const_variable(self, symbol: str) -> bool:
+        return symbol in self.symbols and self.is_const(self.type_of(self.symbols[symbol]))
+
+    def spelling(self, die: Die | None) -> str:
+        if die is None:
+            return "void"
+        if die.tag in (Tag.CONST, Tag.VOLATILE):
+            inner, word = self.spelling(self.type_of(die)), "const" if die.tag == Tag.CONST else "volatile"
+            return f"{inner} {word}" if inner.endswith("*") else f"{word} {inner}"
+        if die.tag in (Tag.POINTER, Tag.REFERENCE, Tag.RESTRICT):
+            return self.spelling(self.type_of(die)) + {Tag.POINTER: "*", Tag.REFERENCE: "&"}.get(Tag(die.tag), "")
+        if die.tag == Tag.ARRAY:
+            return self.spelling(self.type_of(die)) + "".join(f"[{length}]" for length in _lengths(die))
+        if "128-BIT" in die.attributes.get(At.NAME, ""):
+            return "unsigned __int128" if "UNSIGNED" in die.attributes[At.NAME] else "__int128"
+        return readable(die.attributes.get(At.NAME) or ("function" if die.tag == Tag.FUNCTION_TYPE else "struct"))
+
+    def is_const(self, die: Die | None) -> bool:
+        while die is not None and die.tag != Tag.CONST and die.tag in (*_TRANSPARENT, Tag.ARRAY):
+            die = self.type_of(die)
+        return die is not None and die.tag == Tag.CONST
+
+    def layout(self, die: Die | None) -> CType | None:
+        if die is None or id(die) in self.open:  # the latter is a struct that points to its own kind
+            return None
+        if die.tag in _TRANSPARENT:
+            return self.layout(self.type_of(die))
+        name, size = self.spelling(die), die.attributes.get(At.BYTE_SIZE, 0)
+        if die.tag in (Tag.POINTER, Tag.REFERENCE):
+            return Pointer(name, self.layout(self.type_of(die)), self.is_const(self.type_of(die)))
+        if die.tag == Tag.BASE and size and die.attributes.get(At.ENCODING) in _KINDS:
+            return scalar(name, _KINDS[die.attributes[At.ENCODING]], size)
+        if die.tag == Tag.ENUM and size:
+            # The underlying type is not recorded, so either sign may fit.
+            return scalar(name, "bits", size)
+        if die.tag == Tag.ARRAY:
+            ctype = self.layout(self.type_of(die))
+            for length in reversed(_lengths(die)):
+                ctype = ctype and FixedArray(name, ctype, length)
+            return ctype
+        if die.tag not in (Tag.STRUCT, Tag.CLASS, Tag.UNION) or not size:
+            return None
+        if name in NARROW_FLOATS:
+            return Scalar(name, "float", size, NARROW_FLOATS[name][0])
+        self.open.add(id(die))
+        members = tuple(self.members(die))
+        self.open.remove(id(die))
+        align = max((member.type.align for member in members), default=1)
+        if _VECTOR.fullmatch(name):
+            align = min(size, 32 if name.endswith("_32a") else 16)
+        return Struct(name, size, align, members, die.tag == Tag.UNION)
+
+    def members(self, die: Die) -> Iterator[Member]:
+        for child in die.children:
+            if child.tag not in (Tag.MEMBER, Tag.INHERITANCE) or child.attributes.get(At.DECLARATION):
+                continue
+            ctype = self.layout(self.type_of(child))
+            place = child.attributes.get(At.MEMBER_LOCATION, 0)
+            offset = dwarf.Reader(place[1:]).leb() if isinstance(place, bytes) else place  # after DW_OP_plus_uconst
+            name = child.attributes.get(At.NAME)
+            if isinstance(ctype, Struct) and (not name or name.startswith("__b_")):  # a base, or an anonymous struct
+                yield from (replace(member, offset=member.offset + offset) for member in ctype.members)
+            elif ctype is not None and name:
+                width, bits = child.attributes.get(At.BIT_SIZE), None
+                if width:  # DWARF 2 counts from the most significant bit
+                    bits = (8 * ctype.size - child.attributes.get(At.BIT_OFFSET, 0) - width, width)
+                yield Member(name, offset, ctype, bits)
+
+
+def _lengths(array: Die) -> list[int]:
+    bounds = (child.attributes for child in array.children if child.tag == Tag.SUBRANGE)
+    return [found.get(At.COUNT, found.get(At.UPPER_BOUND, -1) + 1) for found in bounds]

@@ -1,0 +1,112 @@
+"""What to build: a source with its headers, constants and options, checked and in one spelling."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kernellab.compiler.datatypes import c_name
+from kernellab.compiler.headers import Files, gather
+from kernellab.compiler.source import Source
+from kernellab.compiler.tokens import is_balanced, tokenize
+from kernellab.errors import CompileError, LaunchError, UnsupportedError
+from kernellab.targets import named
+
+Defines = tuple[tuple[str, str], ...]
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_WITH_VALUE = re.compile(r"(-I|--include-path|-arch|--gpu-architecture)(?:=?(.+))?", re.DOTALL)
+_SEPARATE_LINKING = re.compile(r"(-rdc|--relocatable-device-code)=true|-dc|--device-c|-dlto|--dlink-time-opt")
+
+
+@dataclass(frozen=True)
+class Request:
+    files: Files
+    arch: str
+    options: tuple[str, ...] = ()
+    defines: Defines = ()
+    """Constants to replace, and new macros. Template arguments are in `instance`."""
+    instance: str | None = None
+    """A template to instantiate, as in `reduce<float, 256>`."""
+
+    @property
+    def source(self) -> Source:
+        return self.files.main
+
+
+def prepare(
+    source: Source,
+    options: Iterable[str],
+    include: Iterable[str | os.PathLike[str]],
+    arch: object,
+    headers: Mapping[str, Source],
+) -> tuple[Files, tuple[str, ...], str | None]:
+    """The source's files, the options less those that name folders or the architecture, and that architecture."""
+    folders = [Path(item) for item in ([include] if isinstance(include, str | os.PathLike) else include)]
+    kept = []
+    pending = iter(options.split() if isinstance(options, str) else options)
+    for option in pending:
+        if not isinstance(option, str) or "\0" in option:
+            raise CompileError.saying(f"an option must be text, such as '--use_fast_math', not {option!r}", "option")
+        if _SEPARATE_LINKING.fullmatch(option):
+            raise UnsupportedError(f"{option} needs a link step, but a module is one source. #include the other file.")
+        if not (match := _WITH_VALUE.fullmatch(option)):
+            kept.append(option)
+        elif "arch" in match[1]:
+            arch = match[2] or next(pending, "")
+        else:
+            folders.append(Path(match[2] or next(pending, "")))
+    folders = [folder.expanduser().absolute() for folder in folders]
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise CompileError.saying(f"the include folder {folder} does not exist", "no-file")
+    try:
+        chosen = None if arch is None else named(arch).arch
+    except ValueError as error:
+        raise CompileError.saying(str(error), "option") from None
+    return gather(source, tuple(folders), headers), tuple(kept), chosen
+
+
+def spell_defines(defines: Mapping[str, object] | None) -> dict[str, str]:
+    """Each value as C text."""
+    if defines is None:
+        return {}
+    if not isinstance(defines, Mapping):
+        raise LaunchError(f'defines must be a dict, such as {{"TILE": 16}}, not {defines!r}.')
+    for name in defines:
+        if not isinstance(name, str) or not _IDENTIFIER.fullmatch(name):
+            raise LaunchError(f"{name!r} cannot name a constant: it must be a C identifier.")
+    return {name: _spell(name, value) for name, value in defines.items()}
+
+
+def _spell(name: str, value: object) -> str:
+    if isinstance(value, bool | int | np.bool_ | np.integer):
+        if not -(2**63) <= int(value) < 2**64:
+            raise LaunchError(f"The constant {name} does not fit in 64 bits.")
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        if not math.isfinite(value):
+            raise LaunchError(f'The constant {name} is {value}, which has no literal. Pass text, such as "INFINITY".')
+        return repr(float(value)) + ("f" if isinstance(value, np.float32) else "")
+    if isinstance(value, str):
+        check_fragment(value, f"The value of {name}")
+        return value.strip()
+    is_dtype = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
+    if is_dtype and (spelled := c_name(np.dtype(value))):  # type: ignore[call-overload]
+        return spelled
+    raise LaunchError(f'The constant {name} must be a number, a NumPy dtype or C text such as "float", not {value!r}.')
+
+
+def check_fragment(text: str, what: str) -> None:
+    """Refuse text that would reach beyond its place when it is put into a source."""
+    # The sentinel is swallowed by a comment or a string that is left open.
+    tokens = list(tokenize(f"{text} @", into_directives=True))
+    closed = bool(tokens) and tokens[-1].start == len(text) + 1 and is_balanced(tokens)
+    if not closed or not text.isprintable() or text.rstrip().endswith("\\") or {t.text for t in tokens} & {";", "#"}:
+        raise LaunchError(f"{what} must be one C expression or type, on one line, not {text!r}.")

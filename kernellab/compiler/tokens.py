@@ -1,0 +1,80 @@
+"""C++ text to tokens, before preprocessing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+_COMMENT = r"//(?:\\\n|[^\n])*+|/\*.*?(?:\*/|\Z)"
+_STRING = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.){1,12}+'"""
+_PLAIN = rf"""
+      (?P<comment>{_COMMENT})
+    | (?P<string>(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{{0,16}})\(.*?(?:\)(?P=fence)"|\Z)|{_STRING})
+    | (?P<name>[A-Za-z_$][A-Za-z0-9_$]*+)
+    | (?P<number>\.?[0-9](?:[eEpP][-+]|'?[A-Za-z0-9_.])*+)
+    | (?P<mark>::|->|\.\.\.|<<|<=|==|!=|[^\s\\])
+"""
+_DIRECTIVE = rf"(?P<directive>\#(?:{_COMMENT}|{_STRING}|\\\n|[^\n])*+) |"
+_PATTERNS = {
+    True: re.compile(_PLAIN, re.VERBOSE | re.DOTALL),
+    False: re.compile(_DIRECTIVE + _PLAIN, re.VERBOSE | re.DOTALL),
+}
+_NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+def tokenize(text: str, start: int = 0, end: int | None = None, *, into_directives: bool = False) -> Iterator[Token]:
+    """The tokens, less comments. A whole preprocessor line is one token, unless `into_directives`."""
+    for match in _PATTERNS[into_directives].finditer(text, start, len(text) if end is None else end):
+        if match.lastgroup != "comment":
+            yield Token(match.lastgroup or "", match[0], match.start(), match.end())
+
+
+def top_level(tokens: Sequence[Token], *, angles: bool = True) -> Iterator[tuple[int, Token]]:
+    """The tokens outside all brackets, outermost brackets included, with their positions."""
+    depth = angle = 0
+    for position, token in enumerate(tokens):
+        before = depth + angle
+        depth += _NESTING.get(token.text, 0)
+        if angles and not depth:
+            if token.text == "<" and position and tokens[position - 1].kind == "name":
+                angle += 1
+            elif token.text == ">" and angle:
+                angle -= 1
+        if not before or not depth + angle:
+            yield position, token
+
+
+def split(tokens: Sequence[Token], mark: str = ",", *, angles: bool = True) -> list[Sequence[Token]]:
+    """The pieces between the marks that are outside all brackets."""
+    cuts = [-1, *(at for at, token in top_level(tokens, angles=angles) if token.text == mark), len(tokens)]
+    return [tokens[cuts[i] + 1 : cuts[i + 1]] for i in range(len(cuts) - 1)] if tokens else []
+
+
+def is_balanced(tokens: Sequence[Token]) -> bool:
+    depth = 0
+    for token in tokens:
+        depth += _NESTING.get(token.text, 0)
+        if depth < 0:
+            return False
+    return depth == 0
+
+
+def spell(tokens: Sequence[Token]) -> str:
+    """The tokens on one line, with one space wherever there was a gap."""
+    return "".join(
+        (" " if position and token.start > tokens[position - 1].end else "") + token.text
+        for position, token in enumerate(tokens)
+    )
+
+
+def squeeze(text: str) -> str:
+    """A spelling that is the same however the text was spaced."""
+    return " ".join(token.text for token in tokenize(text))

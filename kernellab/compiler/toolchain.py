@@ -1,0 +1,87 @@
+"""Finds NVRTC and the headers that belong with it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from kernellab.errors import UnsupportedError
+
+STANDARD_HEADERS = Path(__file__).with_name("include")
+
+# For each of the wheels that hold headers: a file that only it has, and its name for cuda-pathfinder.
+_HEADER_SETS = {"cuda_fp16.h": "cudart", "cub/version.cuh": "cccl", "crt/mma.h": "nvcc"}
+# From NVRTC's own folder: CUDA 13's wheels and toolkits, then CUDA 12's wheels.
+_NEAR_NVRTC = (
+    "../include",
+    "../include/cccl",
+    "../../cuda_runtime/include",
+    "../../cuda_cccl/include",
+    "../../cuda_nvcc/include",
+)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    version: tuple[int, int]
+    library: Path
+    architectures: tuple[int, ...]
+    include: tuple[Path, ...]
+    missing: tuple[str, ...]
+    """Headers that were not found, one for each missing set."""
+    fingerprint: tuple[str, ...]
+    """Changes when the compiler or a system header is replaced."""
+
+    @property
+    def name(self) -> str:
+        return "NVRTC {}.{}".format(*self.version)
+
+
+@cache
+def toolchain() -> Toolchain:
+    try:
+        from cuda import pathfinder
+        from cuda.bindings import nvrtc
+
+        library = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+        _, major, minor = nvrtc.nvrtcVersion()
+        _, architectures = nvrtc.nvrtcGetSupportedArchs()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise UnsupportedError(
+            f"NVIDIA's compiler could not be loaded ({str(error).splitlines()[0]}). "
+            'Run `pip install "kernellab[cu13]"`, or "kernellab[cu12]" for a CUDA 12 driver.'
+        ) from None
+
+    found = {marker: _find(marker, component, library, major) for marker, component in _HEADER_SETS.items()}
+    stamped = [library, *(folder / marker for marker, folder in found.items() if folder)]
+    own = [path.read_text() for path in sorted(STANDARD_HEADERS.rglob("*")) if path.is_file()]
+    return Toolchain(
+        version=(major, minor),
+        library=library,
+        architectures=tuple(architectures),
+        include=tuple(dict.fromkeys(folder for folder in found.values() if folder)),
+        missing=tuple(marker for marker, folder in found.items() if not folder),
+        fingerprint=(*(f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in stamped), *own),
+    )
+
+
+def _find(marker: str, component: str, library: Path, major: int) -> Path | None:
+    from cuda import pathfinder
+
+    for near in _NEAR_NVRTC:
+        if (folder := Path(os.path.normpath(library.parent / near))).joinpath(marker).is_file():
+            return folder
+    elsewhere = pathfinder.find_nvidia_header_directory(component)
+    if elsewhere is None or not Path(elsewhere, marker).is_file():
+        return None
+    return Path(elsewhere) if _major_version(Path(elsewhere)) in (major, None) else None
+
+
+def _major_version(include: Path) -> int | None:
+    for path in (include / "cuda_runtime_api.h", include.parent / "cuda_runtime_api.h"):
+        if path.is_file() and (match := re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", path.read_bytes())):
+            return int(match[1]) // 1000
+    return None

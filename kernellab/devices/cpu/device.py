@@ -1,0 +1,34 @@
+"""The device that stands for a GPU where there is none."""
+
+from __future__ import annotations
+
+from types import ModuleType
+
+import numpy as np
+
+from kernellab import targets
+from kernellab.compiler.build import Build
+from kernellab.devices.protocol import Image
+from kernellab.errors import UnsupportedError
+from kernellab.targets import Target
+
+
+class CpuDevice:
+    kind = "cpu"
+    gpu: int | None = None
+    xp: ModuleType = np
+    why_untimed: str | None = "there is no GPU here, and how long a CPU takes says nothing about a GPU"
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.arch = target.arch
+        self.name = f"CPU standing in for {target.name}"
+
+    def __repr__(self) -> str:
+        return f"{self.name} ({self.arch})"
+
+    def adapt(self, build: Build) -> tuple[Build, Target]:
+        return build, self.target if build.arch == self.arch else targets.named(build.arch)
+
+    def load(self, build: Build) -> Image:
+        raise UnsupportedError("Launching a kernel needs a GPU. Run `kernellab doctor` to see what was found.")

@@ -1,0 +1,1 @@
+"""The CUDA device. Importing anything in here needs a driver and CuPy."""

@@ -1,0 +1,99 @@
+"""The CUDA driver: checked calls, and the launch call itself."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from kernellab.errors import KernelFault, LaunchError
+from kernellab.launch.geometry import Dim3
+
+# After any of these the context is lost.
+_FAULT_KINDS = {
+    "CUDA_ERROR_ILLEGAL_ADDRESS": "out_of_bounds",
+    "CUDA_ERROR_INVALID_ADDRESS_SPACE": "out_of_bounds",
+    "CUDA_ERROR_HARDWARE_STACK_ERROR": "out_of_bounds",
+    "CUDA_ERROR_INVALID_PC": "out_of_bounds",
+    "CUDA_ERROR_MISALIGNED_ADDRESS": "misaligned",
+    "CUDA_ERROR_ASSERT": "assert",
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION": "assert",
+    "CUDA_ERROR_LAUNCH_FAILED": "assert",
+    "CUDA_ERROR_LAUNCH_TIMEOUT": "timeout",
+}
+
+# CUlaunchConfig: grid, block and shared bytes, then the stream, then the attributes and their count.
+GEOMETRY = struct.Struct("<7I4x")
+ATTRIBUTES = struct.Struct("<QI4x")
+_ATTRIBUTE = struct.Struct("<I4x3I52x")
+_COOPERATIVE, _CLUSTER_DIMENSION, _CARVEOUT = 2, 4, 14
+
+
+def check(status: int) -> None:
+    if not status:
+        return
+    name = cu.CUresult(status).name
+    text = (cu.cuGetErrorString(cu.CUresult(status))[1] or b"").decode()
+    if name in _FAULT_KINDS:
+        raise KernelFault(
+            f"A kernel failed on the GPU: {text} ({name}). That ends the CUDA context, so restart Python.",
+            kind=_FAULT_KINDS[name],
+        )
+    raise LaunchError(f"The CUDA driver refused: {text} ({name}).")
+
+
+def call(function: Callable[..., tuple[Any, ...]], *args: Any) -> Any:
+    """A driver function's results, less its status."""
+    status, *results = function(*args)
+    check(status)
+    return results[0] if len(results) == 1 else results
+
+
+@cache
+def launch_function() -> Callable[..., int]:
+    """`cuLaunchKernelEx` with no argument conversion, which would cost more than all of a launch's checks."""
+    address = call(cu.cuGetProcAddress, b"cuLaunchKernelEx", 12000, 0)[0]
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
+class Attributes:
+    """A launch's attributes, in the driver's layout."""
+
+    def __init__(self, cluster: Dim3 | None = None, cooperative: bool = False, carveout: int | None = None) -> None:
+        items = [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, *cluster)] if cluster else []
+        items += [_ATTRIBUTE.pack(_COOPERATIVE, 1, 0, 0)] if cooperative else []
+        items += [] if carveout is None else [_ATTRIBUTE.pack(_CARVEOUT, carveout, 0, 0)]
+        self._memory = ctypes.create_string_buffer(b"".join(items))
+        self.packed = ATTRIBUTES.pack(ctypes.addressof(self._memory) if items else 0, len(items))
+
+
+def argument_buffer(sizes: Sequence[int]) -> tuple[Any, Any]:
+    """Memory for a CUlaunchConfig followed by the parameters, back to back, and the array that points at those."""
+    start = GEOMETRY.size + 8 + ATTRIBUTES.size
+    memory = (ctypes.c_uint64 * ((start + sum(sizes)) // 8 + 1))()
+    addresses = [ctypes.addressof(memory) + start + sum(sizes[:index]) for index in range(len(sizes))]
+    return memory, (ctypes.c_void_p * len(sizes))(*addresses)
+
+
+def prepare(
+    function: int,
+    geometry: tuple[int, ...],
+    stream: int,
+    parameters: Sequence[bytes],
+    attributes: Attributes | None = None,
+) -> Callable[[], None]:
+    """A call that queues one launch. `geometry` is the grid, the block and the dynamic shared bytes."""
+    kept = attributes or Attributes()
+    memory, pointers = argument_buffer([len(item) for item in parameters])
+    data = b"".join([GEOMETRY.pack(*geometry), stream.to_bytes(8, "little"), kept.packed, *parameters])
+    ctypes.memmove(memory, data, len(data))
+    launch, handle = launch_function(), ctypes.c_void_p(function)
+
+    def queue(keep_alive: Attributes = kept) -> None:
+        check(launch(memory, handle, pointers, None))
+
+    return queue

@@ -1,0 +1,51 @@
+"""What every device provides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any, Protocol
+
+from kernellab.compiler.build import Build, Global
+from kernellab.launch.plan import Launch
+from kernellab.targets import Target
+
+Shortcut = Callable[[tuple[Any, ...]], bool]
+"""Launches and returns True if a call is like one that was validated. Otherwise it does nothing."""
+
+Sampler = Callable[[int], list[float]]
+"""Takes up to the given number of timings, at least one, in microseconds."""
+
+
+class Image(Protocol):
+    """A build that is loaded on a device, with its own copy of the variables."""
+
+    def read(self, variable: Global) -> bytes: ...
+
+    def write(self, variable: Global, data: bytes) -> None: ...
+
+    def run(self, launch: Launch) -> None: ...
+
+    def shortcut(self, launch: Launch, known: dict[object, Any]) -> Shortcut | None:
+        """A fast way to repeat a launch that just ran. `known` is the calling kernel's, to keep things in."""
+
+    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> AbstractContextManager[Sampler]:
+        """Times the launch. On leaving, its arrays and the variables are as they were."""
+
+
+class Device(Protocol):
+    kind: str
+    name: str
+    arch: str
+    target: Target
+    gpu: int | None
+    """The ordinal of the GPU whose arrays it takes."""
+    xp: ModuleType
+    why_untimed: str | None
+    """Why there are no timings on this device, or None if there are."""
+
+    def adapt(self, build: Build) -> tuple[Build, Target]:
+        """The build as this device would run it, and the limits that then apply."""
+
+    def load(self, build: Build) -> Image: ...

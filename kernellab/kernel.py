@@ -1,0 +1,288 @@
+"""Module and Kernel, the objects that users hold."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernellab import targets
+from kernellab.compiler.datatypes import Parameter
+from kernellab.compiler.logs import Resources
+from kernellab.compiler.request import Request, prepare, spell_defines
+from kernellab.compiler.source import Source
+from kernellab.compiler.toolchain import toolchain
+from kernellab.context import notebook
+from kernellab.devices import device
+from kernellab.devices.instance import Globals, Instance
+from kernellab.devices.protocol import Shortcut
+from kernellab.errors import CompileError, Diagnostic, LaunchError
+from kernellab.launch import templates
+from kernellab.launch.plan import Launch, only_variant, resolve
+from kernellab.launch.program import Program, Variant
+from kernellab.launch.scope import Scope
+from kernellab.launch.spec import Spec
+from kernellab.measure import occupancy, timing
+from kernellab.views import card
+from kernellab.views.display import Displayed
+
+_SUBSCRIPT = ("grid", "block", "shared", "stream")
+_MOST_SUBSCRIPTS = 1024
+
+
+def _no_shortcut(args: tuple[Any, ...]) -> bool:
+    return False
+
+
+class Kernel(Displayed):
+    """A CUDA kernel with its launch settings. Call it like a function; it is immutable."""
+
+    __slots__ = ("__weakref__", "_instance", "_launchers", "_shortcut", "_spec", "_subscripts")
+
+    def __init__(self, instance: Instance, spec: Spec) -> None:
+        self._instance = instance
+        self._spec = spec
+        self._shortcut: Shortcut = _no_shortcut
+        self._launchers: dict[object, Any] = {}
+        self._subscripts: dict[object, Kernel] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        if kwargs or not self._shortcut(args):
+            launch = self._instance.plan(self._spec, (args, kwargs))
+            if not launch.is_empty:
+                image = self._instance.image_to_run(launch)
+                image.run(launch)
+                self._shortcut = image.shortcut(launch, self._launchers) or _no_shortcut
+
+    def __getitem__(self, item: Any) -> Kernel:
+        """`kernel[grid, block, shared, stream]`, the last two optional: CUDA's `<<<...>>>`."""
+        try:
+            return self._subscripts[item]
+        except KeyError:
+            keep = True
+        except TypeError:
+            keep = False
+        if not isinstance(item, tuple) or not 2 <= len(item) <= len(_SUBSCRIPT):
+            raise LaunchError(f"Write {self.name}[grid, block], with shared bytes and a stream after them if needed.")
+        kernel = self.configure(**dict(zip(_SUBSCRIPT, item, strict=False)))
+        if keep:
+            if len(self._subscripts) >= _MOST_SUBSCRIPTS:
+                self._subscripts.clear()
+            self._subscripts[item] = kernel
+        return kernel
+
+    def configure(self, **settings: Any) -> Kernel:
+        """A kernel with these settings changed. None unsets one.
+
+        size: threads wanted in x, y, z; the grid is ceil(size / block)
+        grid, block: blocks in the grid, and threads in a block
+        shared: dynamic shared bytes
+        defines: constants, merged with the present ones
+        stream: a CuPy, PyTorch or __cuda_stream__ stream
+        cluster, cooperative, carveout: as in CUDA
+
+        The first four take ints, tuples, or expressions such as "ceil_div(n, TILE)".
+        """
+        return Kernel(self._instance, self._spec.configured(settings))
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> Launch:
+        """The launch that a call would make, checked but not run."""
+        return self._instance.plan(self._spec, (args, kwargs))
+
+    def time(self, *args: Any, **options: Any) -> timing.Timing:
+        """Time the kernel with CUDA events. Its arguments and the module's globals are left as they were.
+
+        cache: "warm", or "cold" for an L2 that holds none of the data
+        bytes, flops: a number or an expression, to report GB/s and FLOP/s
+        restore: whether written arrays are put back before each sample (True)
+        max_seconds: the sampling budget (0.1)
+        label: a name for this measurement
+        """
+        return timing.time_launch(self._instance, self.plan(*args), timing.Options.given(options))
+
+    def occupancy(self, *args: Any) -> occupancy.Occupancy:
+        """The theoretical occupancy. Arguments are needed only where the block, shared memory or types use them."""
+        program, chosen = self._instance.program, device()
+        variant, arguments = resolve(program, self._spec, (args, {}), chosen.gpu) if args else (self._variant, None)
+        target = chosen.target if variant.build.arch == chosen.arch else targets.named(variant.build.arch)
+        return occupancy.of_kernel(Scope(program, self._spec, variant, target, arguments))
+
+    @property
+    def name(self) -> str:
+        return self._spec.name
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """What is set, as `configure` takes it."""
+        return self._spec.settings()
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """For a template whose arguments are not all known, the types are as they were written."""
+        template = self._instance.program.template_of(self._spec)
+        if template is not None and not self._compiled():
+            return tuple(Parameter(argument.name, argument.ctype) for argument in template.arguments)
+        return self._variant.entry.parameters
+
+    @property
+    def resources(self) -> Resources:
+        return self._variant.entry.resources
+
+    @property
+    def ptx(self) -> str:
+        """The PTX of the build that holds this kernel, with its constants and template arguments."""
+        return self._variant.build.ptx
+
+    @property
+    def globals(self) -> Globals:
+        return Globals(self._instance, self._instance.program.build_for(self._spec))
+
+    @property
+    def __signature__(self) -> inspect.Signature | None:
+        """For `help`, and for Shift-Tab in a notebook."""
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        try:
+            return inspect.Signature([inspect.Parameter(p.name, kind, annotation=p.ctype) for p in self.parameters])
+        except (ValueError, LaunchError, CompileError):  # overloaded, or a parameter is named like `in`
+            return None
+
+    @property
+    def _variant(self) -> Variant:
+        return only_variant(self._instance.program, self._spec)
+
+    def _compiled(self) -> list[Variant]:
+        """The variants that are known without a call."""
+        try:
+            return self._instance.program.variants(self._spec, None)
+        except templates.Undetermined:
+            return []
+
+    def _rows(self) -> list[card.KernelRow]:
+        variants, template = self._compiled(), self._instance.program.template_of(self._spec)
+        rows = [card.KernelRow(item.entry.signature, self.settings, item.entry.resources) for item in variants]
+        if template is not None and not any(item.build.request.instance for item in variants):
+            rows.append(card.KernelRow(templates.signature(template), self.settings, None))
+        return rows
+
+    def _text(self) -> str:
+        try:
+            return card.text(card.Card(self._rows()))
+        except (CompileError, LaunchError) as error:
+            return f"{self.name} with {self.settings} cannot be built: {error}"
+
+    def _html(self) -> str | None:
+        try:
+            return card.html(card.Card(self._rows()))
+        except (CompileError, LaunchError):
+            return None  # the text says why
+
+
+class Module(Displayed):
+    """A compiled source. Its kernels are attributes, or items where the name is no identifier."""
+
+    def __init__(self, instance: Instance, settings: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        """`settings` are each kernel's launch settings, by its name."""
+        self._instance = instance
+        self._settings = settings or {}
+        self._kernels = {name: self._kernel(name, name) for name in instance.program.kernel_names}
+
+    def _kernel(self, name: str, plain_name: str) -> Kernel:
+        return Kernel(self._instance, Spec(name).configured(self._settings.get(plain_name, {})))
+
+    @property
+    def kernels(self) -> dict[str, Kernel]:
+        return {name: self._kernels[name] for name in self._instance.program.kernel_names}
+
+    @property
+    def ptx(self) -> str:
+        return self._instance.program.base.ptx
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return list(self._instance.program.base.warnings)
+
+    @property
+    def globals(self) -> Globals:
+        return Globals(self._instance, self._instance.program.base)
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in self._kernels:
+            if not isinstance(name, str):
+                raise KeyError(f"A module is indexed by a kernel's name, not {name!r}. It has: {', '.join(self)}.")
+            full = self._instance.program.full_name(name)
+            kernel = self._kernels.get(full) or self._kernel(full, full.partition("<")[0].partition("(")[0].strip())
+            kernel._compiled()  # so that a wrong template argument or overload is reported here
+            self._kernels[name] = kernel
+        return self._kernels[name]
+
+    def __getattr__(self, name: str) -> Kernel:
+        if "_kernels" not in self.__dict__ or name.startswith("__"):
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except KeyError as error:
+            raise AttributeError(error.args[0]) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.kernels)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(name.rpartition("::")[2] for name in self if "<" not in name)]
+
+    def _card(self) -> card.Card:
+        build, chosen = self._instance.program.base, device()
+        where = f"runs on {chosen.name}"
+        return card.Card(
+            [row for kernel in self.kernels.values() for row in kernel._rows()],
+            f"built for {build.arch} by {toolchain().name}, {where}",
+            tuple(map(str, build.warnings)),
+            build.ptx,
+        )
+
+    def _text(self) -> str:
+        return card.text(self._card())
+
+    def _html(self) -> str:
+        return card.html(self._card())
+
+
+def compile(
+    source: str | os.PathLike[str],
+    *,
+    defines: Mapping[str, object] | None = None,
+    options: Iterable[str] = (),
+    include: Iterable[str | os.PathLike[str]] = (),
+    arch: str | None = None,
+) -> Module:
+    """Compile CUDA C++ or PTX. A `str` is source text, and a `Path` is a file.
+
+    defines: constants to set: template parameters, the source's own #define, const and constexpr, or new macros
+    options: for NVRTC, such as ["--use_fast_math"]
+    include: folders to look for headers in
+    arch: such as "sm_80"; by default the current device's
+    """
+    if isinstance(source, os.PathLike):
+        text = Source.from_file(Path(source))
+    elif not isinstance(source, str):
+        raise CompileError.saying(f"the source must be text or a Path, not {type(source).__name__}", "bad-text")
+    elif source.endswith((".cu", ".cuh", ".ptx")) and not set(source) & set("\n;{"):
+        raise CompileError.saying(f"a str is source text. For a file, pass Path({source!r})", "bad-text")
+    else:
+        text = Source.from_text(source, folder=Path.cwd())
+    return Module(instantiate(text, defines, options, include, arch))
+
+
+def instantiate(
+    source: Source,
+    defines: Mapping[str, object] | None,
+    options: Iterable[str],
+    include: Iterable[str | os.PathLike[str]],
+    arch: str | None,
+    expression_names: Iterable[str] = (),
+) -> Instance:
+    headers = {name: Source.from_text(text, name, source.folder, 1) for name, text in notebook.headers.items()}
+    files, kept, chosen = prepare(source, options, include, arch, headers)
+    request = Request(files, chosen or device().arch, kept)
+    return Instance(Program(request, spell_defines(defines), expression_names))

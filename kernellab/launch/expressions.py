@@ -1,0 +1,205 @@
+"""Launch expressions, such as "ceil_div(cols, TILE), rows". They are parsed and walked, never handed to `eval`."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import operator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from kernellab.errors import LaunchError
+from kernellab.targets import ceil_div
+
+MAX_LENGTH = 4096
+MAX_DEPTH = 100
+_MAX_BITS = 256
+
+Value = int | float
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"ceil_div": ceil_div, "min": min, "max": max}
+# What Python's parser would reject or misread: `sizeof(unsigned int)`, `ns::TILE`, and a parameter named `in`.
+_C_NAME = re.compile(r"\bsizeof\s*\((?P<type>[\w\s:*<>,]+)\)|(?<![\w.$])[A-Za-z_$][\w$]*(?:::\w+)*", re.ASCII)
+_SYNTAX_WORDS = frozenset({"and", "or", "not", "if", "else", "True", "False"})
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Something that an expression asks for: `n`, `x.size`, `x.shape[0]`, `block.x` or `sizeof(T)`."""
+
+    name: str
+    attribute: str | None = None
+    index: int | None = None
+
+    def __str__(self) -> str:
+        return self.name + (f".{self.attribute}" if self.attribute else "") + ("" if self.index is None else "[]")
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    items: tuple[ast.expr, ...] = field(compare=False, repr=False)
+    references: frozenset[Reference] = field(compare=False, repr=False)
+    """Without their indices."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Every identifier that it asks for, those inside `sizeof` too."""
+        return frozenset(word for item in self.references for word in re.findall(r"[\w$]+", item.name)) - {"sizeof"}
+
+    def evaluate(self, look_up: Callable[[Reference], Value]) -> tuple[Value, ...]:
+        try:
+            return tuple(_evaluate(item, look_up) for item in self.items)
+        except ZeroDivisionError:
+            raise LaunchError(f'"{self.text}" divides by zero.') from None
+        except (ArithmeticError, ValueError, TypeError) as error:
+            raise LaunchError(f'"{self.text}" has no value: {error}.') from None
+
+
+@lru_cache(maxsize=1024)
+def parse(text: str) -> Expression:
+    if len(text) > MAX_LENGTH:
+        raise LaunchError(f"An expression has {len(text)} characters, and the limit is {MAX_LENGTH}.")
+    stand_ins: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        if match[0] in _SYNTAX_WORDS or (match[0].isidentifier() and not keyword.iskeyword(match[0])):
+            return match[0]
+        name = f"__kl_{len(stand_ins)}"
+        stand_ins[name] = f"sizeof({' '.join(match['type'].split())})" if match["type"] else match[0]
+        return name
+
+    try:
+        root = ast.parse(_C_NAME.sub(stand_in, " ".join(text.split())), mode="eval").body
+    except (RecursionError, MemoryError):
+        raise _too_deep() from None
+    except (SyntaxError, ValueError) as error:
+        if "too many nested" in str(error):
+            raise _too_deep() from None
+        hint = (
+            " Write `and`, `or`, `not` and `a if c else b`, as in Python." if re.search(r"&&|\|\||[?!]", text) else ""
+        )
+        raise LaunchError(f'"{text}" is not an expression.{hint}') from None
+    for node in ast.walk(root):
+        if isinstance(node, ast.Name):
+            node.id = stand_ins.get(node.id, node.id)
+    items = tuple(root.elts) if isinstance(root, ast.Tuple) else (root,)
+    return Expression(text, items, frozenset(found for item in items for found in _check(item, text, 1)))
+
+
+def _too_deep() -> LaunchError:
+    return LaunchError(f"An expression nests deeper than the limit of {MAX_DEPTH}.")
+
+
+def _check(node: ast.expr, text: str, depth: int) -> Iterator[Reference]:
+    """Refuse what is not in the language, and yield what the rest refers to."""
+    if depth > MAX_DEPTH:
+        raise _too_deep()
+    children: list[ast.expr] = []
+    match node:
+        case ast.Constant(int() | float()):
+            pass
+        case ast.Name(name):
+            yield Reference(name)
+        case ast.Attribute(ast.Name("block"), "x" | "y" | "z" as axis):
+            yield Reference("block", axis)
+        case ast.Attribute(ast.Name("device"), "sm_count"):
+            yield Reference("device", "sm_count")
+        case ast.Attribute(ast.Name(name), "size"):
+            yield Reference(name, "size")
+        case ast.Subscript(ast.Attribute(ast.Name(name), "shape"), index):
+            yield Reference(name, "shape")
+            children = [index]
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            children = [left, right]
+        case ast.UnaryOp(_, operand):
+            children = [operand]
+        case ast.BoolOp(_, values):
+            children = values
+        case ast.Compare(left, ops, others) if all(type(op) in _OPERATORS for op in ops):
+            children = [left, *others]
+        case ast.IfExp(test, body, otherwise):
+            children = [test, body, otherwise]
+        case ast.Call(ast.Name("ceil_div"), [_, _] as values, []) | ast.Call(
+            ast.Name("min" | "max"), [_, _, *_] as values, []
+        ):
+            children = values
+        case _:
+            raise LaunchError(
+                f'"{text}" uses something that expressions lack. They have integer operators, comparisons, `if`, '
+                "parameters, constants, x.size, x.shape[i], block.x, device.sm_count, ceil_div(a, b), min(a, b), "
+                "max(a, b) and sizeof(type)."
+            )
+    for child in children:
+        yield from _check(child, text, depth + 1)
+
+
+def _evaluate(node: ast.expr, look_up: Callable[[Reference], Value]) -> Any:
+    def value(child: ast.expr) -> Any:
+        return _evaluate(child, look_up)
+
+    match node:
+        case ast.Constant(constant):
+            return constant
+        case ast.Name(name):
+            return look_up(Reference(name))
+        case ast.Attribute(ast.Name(name), attribute):
+            return look_up(Reference(name, attribute))
+        case ast.Subscript(ast.Attribute(ast.Name(name)), index):
+            return look_up(Reference(name, "shape", operator.index(value(index))))
+        case ast.BinOp(left, op, right):
+            return _arithmetic(op, value(left), value(right))
+        case ast.UnaryOp(op, operand):
+            return _OPERATORS[type(op)](value(operand))
+        case ast.BoolOp(op, values):
+            for child in values:
+                if bool(result := value(child)) == isinstance(op, ast.Or):
+                    break
+            return result
+        case ast.Compare(left, ops, others):
+            before = value(left)
+            for comparison, other in zip(ops, others, strict=True):
+                if not _OPERATORS[type(comparison)](before, before := value(other)):
+                    return False
+            return True
+        case ast.IfExp(test, body, otherwise):
+            return value(body if value(test) else otherwise)
+        case ast.Call(ast.Name(name), values):
+            return _FUNCTIONS[name](*map(value, values))
+    raise AssertionError(f"{node} passed the check")
+
+
+def _arithmetic(op: ast.operator, left: Value, right: Value) -> Value:
+    if isinstance(op, ast.Pow | ast.LShift) and right > _MAX_BITS:
+        raise OverflowError("the result is too large")
+    result = _OPERATORS[type(op)](left, right)
+    if abs(result) > 1 << _MAX_BITS:
+        raise OverflowError("the result is too large")
+    return result

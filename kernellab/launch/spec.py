@@ -1,0 +1,116 @@
+"""A Spec: which kernel, and how to launch it."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernellab.compiler.request import Defines, spell_defines
+from kernellab.errors import LaunchError
+from kernellab.launch.expressions import Expression, parse
+from kernellab.launch.streams import stream_handle
+
+Extent = tuple[int | Expression, ...]
+"""As it was given: each expression may stand for several dimensions."""
+
+GEOMETRY = ("size", "grid", "block", "shared")
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    """As looked up: `saxpy`, `ns::reduce<float, 256>` or `scale(float*, int)`."""
+    defines: Defines = ()
+    size: Extent | None = None
+    grid: Extent | None = None
+    block: Extent | None = None
+    shared: Extent | None = None
+    stream: Any = None
+    cluster: tuple[int, ...] | None = None
+    cooperative: bool | None = None
+    carveout: int | None = None
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [item for key in GEOMETRY for item in getattr(self, key) or () if isinstance(item, Expression)]
+
+    def settings(self) -> dict[str, object]:
+        """What is set, as `configure` takes it."""
+        found = {key: value for key in _READERS if (value := getattr(self, key)) is not None}
+        for key in found.keys() & GEOMETRY:
+            items = tuple(item.text if isinstance(item, Expression) else item for item in found[key])
+            found[key] = items[0] if len(items) == 1 else items
+        return found | ({"defines": dict(self.defines)} if self.defines else {})
+
+    def configured(self, settings: Mapping[str, Any]) -> Spec:
+        changes: dict[str, Any] = {}
+        for key, value in settings.items():
+            if key == "defines":
+                changes[key] = tuple(sorted((dict(self.defines) | spell_defines(value)).items()))
+            elif key not in _READERS:
+                close = difflib.get_close_matches(key, [*_READERS, "defines"], 1)
+                fix = f"Did you mean `{close[0]}`?" if close else f'For a constant, pass defines={{"{key}": ...}}.'
+                raise LaunchError(f"`{key}` is not a setting; those are {', '.join(_READERS)} and defines. {fix}")
+            else:
+                changes[key] = None if value is None else _READERS[key](key, value)
+                if key in ("size", "grid") and value is not None:
+                    changes["grid" if key == "size" else "size"] = None
+        return replace(self, **changes)
+
+
+def _whole(key: str, value: Any) -> int:
+    if not isinstance(value, bool | np.bool_):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    hint = " Divide with `//`." if isinstance(value, float) else ""
+    raise LaunchError(f"`{key}` takes whole numbers, not {value!r:.80}.{hint}")
+
+
+def _extent(key: str, value: Any) -> Extent:
+    items = value if isinstance(value, tuple | list) else (value,)
+    extent = tuple(parse(item) if isinstance(item, str) else _whole(key, item) for item in items)
+    count = sum(len(item.items) if isinstance(item, Expression) else 1 for item in extent)
+    if not 1 <= count <= (1 if key == "shared" else 3):
+        wanted = "one number of bytes" if key == "shared" else "1 to 3 dimensions"
+        raise LaunchError(f"`{key}` takes {wanted}, but {value!r:.80} has {count}.")
+    return extent
+
+
+def _cluster(key: str, value: Any) -> tuple[int, ...]:
+    sizes = tuple(_whole(key, item) for item in (value if isinstance(value, tuple | list) else (value,)))
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 1:
+        raise LaunchError(f"`cluster` takes 1 to 3 positive numbers of blocks, not {value!r}.")
+    return sizes
+
+
+def _flag(key: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise LaunchError(f"`{key}` takes True or False, not {value!r}.")
+    return bool(value)
+
+
+def _carveout(key: str, value: Any) -> int | None:
+    percent = _whole(key, value)
+    if not -1 <= percent <= 100:
+        raise LaunchError(f"`carveout` is a percentage from 0 to 100, or -1 for the default, not {percent}.")
+    return None if percent == -1 else percent
+
+
+def _stream(key: str, value: Any) -> Any:
+    stream_handle(value)
+    return value
+
+
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(GEOMETRY, _extent),
+    "stream": _stream,
+    "cluster": _cluster,
+    "cooperative": _flag,
+    "carveout": _carveout,
+}

@@ -1,0 +1,173 @@
+"""The `%%cuda_kernel` cell magic."""
+
+from __future__ import annotations
+
+import argparse
+import keyword
+import re
+import shlex
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from IPython.core import magic_arguments
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, magics_class
+from IPython.display import display
+
+from kernellab.compiler.outline import outline
+from kernellab.compiler.source import Source
+from kernellab.context import notebook
+from kernellab.devices.instance import Instance
+from kernellab.errors import KernelLabError, warn
+from kernellab.kernel import Module, instantiate
+from kernellab.launch.assignment import LaunchOption, assign
+from kernellab.launch.spec import GEOMETRY
+
+_FIRST_LINE = re.compile(r"(\s*)%%cuda_kernel\b[^\n]*\n")
+_PTX_KERNEL = re.compile(r"\.entry\s+([\w$%]+)")
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """A cell that was compiled, to be recognised when it is run again."""
+
+    identifier: str | None
+    module: str | None
+    kernels: frozenset[str]
+    text: tuple[str, str]
+
+    def is_same_cell(self, other: _Cell) -> bool:
+        if self.identifier and other.identifier:
+            return self.identifier == other.identifier
+        return self.module == other.module and bool(self.module or self.kernels & other.kernels)
+
+
+@magics_class
+class KernelMagics(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._running: Any = None
+        self._compiled: weakref.WeakKeyDictionary[Instance, _Cell] = weakref.WeakKeyDictionary()
+        self._outdated: weakref.WeakSet[Instance] = weakref.WeakSet()
+
+    def before_cell(self, info: Any) -> None:
+        self._running = info
+        notebook.epoch += 1
+
+    @magic_arguments.magic_arguments(name="%cuda_kernel")
+    @magic_arguments.argument("module", nargs="?", metavar="MODULE", help="a name to bind the module to")
+    @magic_arguments.argument("--size", action="append", metavar="E", help="threads wanted; the grid follows from it")
+    @magic_arguments.argument("--grid", action="append", metavar="E", help="blocks in the grid")
+    @magic_arguments.argument("--block", action="append", metavar="E", help="threads in a block")
+    @magic_arguments.argument("--shared", action="append", metavar="E", help="dynamic shared bytes")
+    @magic_arguments.argument("-D", action="append", default=[], metavar="NAME=VALUE", help="set a constant")
+    @magic_arguments.argument("-I", action="append", default=[], metavar="DIR", help="look for headers here too")
+    @magic_arguments.argument("--arch", metavar="sm_XY", help="build for this architecture")
+    @magic_arguments.argument("--header", metavar="FILE", help="keep the cell in memory, for later cells to #include")
+    @magic_arguments.argument("--quiet", action="store_true", help="show no card")
+    @cell_magic
+    def cuda_kernel(self, line: str, cell: str) -> None:
+        """Compile the cell, CUDA C++ or PTX, and bind each kernel to its own name.
+
+        E is an expression such as "ceil_div(n, 256)". It applies to every kernel that has the names it uses, or
+        to one as KERNEL=E. What follows `--` goes to NVRTC.
+        """
+        arguments, launch_options, compiler_options = self._parse(line)
+        text, line_offset, identifier = self._as_typed(cell)
+        if arguments.header is not None:
+            self._keep_header(arguments, text, line_offset, bool(launch_options or compiler_options))
+            return
+        names = _PTX_KERNEL.findall(text) or [kernel.name for kernel in outline(text).kernels]
+        this = _Cell(identifier, arguments.module, frozenset(names), (line, text))
+        try:
+            source = Source.from_text(text, folder=Path.cwd(), line_offset=line_offset)
+            defines = {
+                name: value if equals else "1" for name, equals, value in (d.partition("=") for d in arguments.D)
+            }
+            used = {name for option in launch_options for name in option.expression.names}
+            instance = instantiate(source, defines, compiler_options, arguments.I, arguments.arch, used)
+            module = Module(instance, assign(instance.program, launch_options))
+            for kernel in module.kernels.values():
+                kernel._compiled()  # a template whose arguments are all given fails here, not in a later cell
+        except KernelLabError:
+            self._outdate(this, "its cell was changed, and then failed to compile.")
+            raise
+        self._outdate(this, "its cell has since been changed and run again.")
+        self._compiled[instance] = this
+        self._bind(module, arguments.module)
+        if not arguments.quiet:
+            display(module)
+
+    def _parse(self, line: str) -> tuple[argparse.Namespace, list[LaunchOption], list[str]]:
+        try:
+            words = shlex.split(line, comments=True)
+        except ValueError as error:
+            raise UsageError(f"{error} in: {line}") from None
+        cut = words.index("--") if "--" in words else len(words)
+        try:
+            arguments = self.cuda_kernel.parser.parse_args(words[:cut])
+        except UsageError as error:
+            hint = '. Quote an expression that has spaces, as in --grid "ceil_div(n, 256)"'
+            raise UsageError(f"{error}{hint * ('unrecognized' in str(error))}") from None
+        name = arguments.module
+        if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
+            raise UsageError(f"{name!r} cannot name a module. Quote an expression that has spaces.")
+        # argparse does not keep the order between options, which decides between --size and --grid.
+        keys = [
+            key
+            for word in words[:cut]
+            for key in GEOMETRY
+            if len(word) > 2 and f"--{key}".startswith(word.partition("=")[0])
+        ]
+        values = {key: iter(getattr(arguments, key) or ()) for key in GEOMETRY}
+        return arguments, [LaunchOption.parse(key, next(values[key])) for key in keys], words[cut + 1 :]
+
+    def _as_typed(self, cell: str) -> tuple[str, int, str | None]:
+        """The cell before IPython stripped what looks like a prompt, the lines above it, and the editor's id for it."""
+        info, self._running = self._running, None
+        raw = getattr(info, "raw_cell", None) or ""
+        if (first := _FIRST_LINE.match(raw)) is None:
+            return cell, 1, None
+        return raw[first.end() :], first[0].count("\n"), getattr(info, "cell_id", None)
+
+    def _keep_header(self, arguments: argparse.Namespace, text: str, line_offset: int, has_options: bool) -> None:
+        if has_options or arguments.module or arguments.D or arguments.I or arguments.arch:
+            raise UsageError("--header keeps text and compiles nothing. Give the other options where it is included.")
+        notebook.headers[arguments.header] = Source.from_text(text, arguments.header, None, line_offset).text
+        if not arguments.quiet:
+            print(f'Kept for later cells to #include "{arguments.header}".')
+
+    def _outdate(self, new: _Cell, reason: str) -> None:
+        for instance, old in list(self._compiled.items()):
+            if new.is_same_cell(old) and new.text != old.text and instance not in self._outdated:
+                instance.outdate(reason)
+                self._outdated.add(instance)
+
+    def _bind(self, module: Module, module_name: str | None) -> None:
+        assert self.shell is not None
+        kernels = module.kernels
+        short = {name: name.rpartition("::")[2] for name in kernels}
+        for name, kernel in kernels.items():
+            own = short[name]
+            clashes = own == module_name or (name != own and list(short.values()).count(own) > 1)
+            if own.isidentifier() and not keyword.iskeyword(own) and not clashes:
+                self.shell.user_ns[own] = kernel
+            elif module_name is None:
+                warn(f'{name} has no Python name of its own. Name the module (%%cuda_kernel m) and use m["{name}"].')
+        if module_name is not None:
+            self.shell.user_ns[module_name] = module
+
+
+def load(shell: Any) -> None:
+    unload(shell)
+    magics = KernelMagics(shell)
+    shell.register_magics(magics)
+    shell.events.register("pre_run_cell", magics.before_cell)
+
+
+def unload(shell: Any) -> None:
+    if (magics := shell.magics_manager.registry.pop(KernelMagics.__name__, None)) is not None:
+        shell.events.unregister("pre_run_cell", magics.before_cell)
+        shell.magics_manager.magics["cell"].pop("cuda_kernel", None)

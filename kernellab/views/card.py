@@ -1,0 +1,68 @@
+"""The card that a compiled cell shows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from markupsafe import Markup, escape
+
+from kernellab.compiler.logs import Resources
+from kernellab.views.display import byte_size, counted, render
+
+_MOST_PTX_LINES = 1500  # a card is saved in the notebook
+_HIGHLIGHTED_LINES = 400
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    signature: str
+    settings: dict[str, object]
+    resources: Resources | None
+    """None for a template whose arguments are not known yet."""
+
+    @property
+    def launch(self) -> str:
+        return ", ".join(f"{key}={value!r}" for key, value in self.settings.items()) or "launch as [grid, block]"
+
+    @property
+    def facts(self) -> list[str]:
+        if (used := self.resources) is None:
+            return ["template, compiled when called"]
+        facts = [counted(used.registers, "register"), f"{byte_size(used.static_shared)} static shared"]
+        facts += [f"{byte_size(used.local)} local"] if used.local else []
+        return [*facts, f"{byte_size(used.spills)} of spills" if used.spills else "no spills"]
+
+
+@dataclass(frozen=True)
+class Card:
+    kernels: list[KernelRow]
+    footer: str = ""
+    warnings: tuple[str, ...] = ()
+    ptx: str = ""
+
+
+def text(card: Card) -> str:
+    rows = [f"{row.signature}\n  {row.launch} | {', '.join(row.facts)}" for row in card.kernels]
+    return "\n".join(
+        filter(None, [*(rows or ["No kernels: a kernel is marked __global__."]), *card.warnings, card.footer])
+    )
+
+
+def html(card: Card) -> str:
+    lines = card.ptx.strip().split("\n") if card.ptx else []
+    shown = "\n".join(lines[:_MOST_PTX_LINES])
+    if len(lines) > _MOST_PTX_LINES:
+        shown += f"\n// ... {len(lines) - _MOST_PTX_LINES:,} more lines are in the module's .ptx"
+    ptx = _highlighted(shown) if len(lines) <= _HIGHLIGHTED_LINES else shown
+    return render("card.html", card=card, ptx=ptx, ptx_lines=counted(len(lines), "line"))
+
+
+def _highlighted(ptx: str) -> Markup:
+    from pygments.lexers.ptx import PtxLexer
+    from pygments.token import Comment, Keyword
+
+    pieces = []
+    for kind, piece in PtxLexer().get_tokens(ptx):
+        name = "kl-c" if kind in Comment else "kl-k" if kind in Keyword and kind not in Keyword.Type else None
+        pieces.append(Markup('<span class="{}">{}</span>').format(name, piece) if name else escape(piece))
+    return Markup().join(pieces)

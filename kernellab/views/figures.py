@@ -1,0 +1,50 @@
+"""The look of every plot. matplotlib is loaded here, on first use, and pyplot never."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from kernellab.views.display import png
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+LINE = "#2f6fb5"
+ACCENT = "#d9541e"
+MUTED = "#6b7280"
+
+
+@cache
+def _figure_type() -> type[Figure]:
+    from matplotlib.figure import Figure
+
+    class ShownFigure(Figure):
+        """IPython draws a plain Figure only once pyplot has set it up."""
+
+        def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+            return png(self), {"width": round(self.get_figwidth() * 96)}
+
+    return ShownFigure
+
+
+def new_figure(width: float, height: float) -> Figure:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    figure = _figure_type()(figsize=(width, height), facecolor="white", layout="constrained")
+    FigureCanvasAgg(figure)
+    return figure
+
+
+def style(axes: Axes) -> None:
+    axes.set_facecolor("white")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(MUTED)
+    axes.tick_params(colors=MUTED, labelcolor="#222", labelsize=9)
+    axes.grid(axis="y", color="#e5e7eb", linewidth=0.8)
+    axes.set_axisbelow(True)
+
+
+def heading(figure: Figure, text: str) -> None:
+    figure.suptitle(text, x=0.01, ha="left", fontsize=10.5, color="#222", parse_math=False)

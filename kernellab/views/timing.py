@@ -1,0 +1,121 @@
+"""How a timing is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from kernellab.views import figures
+from kernellab.views.display import bandwidth, counted, duration, flop_rate, render
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_BINS = 24
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_TICK_US = 0.032  # events count in these steps, and finer bins would make a comb
+
+
+class Timed(Protocol):
+    @property
+    def title(self) -> str: ...
+    @property
+    def samples_us(self) -> Sequence[float]: ...
+    @property
+    def median_us(self) -> float | None: ...
+    @property
+    def noise(self) -> float | None: ...
+    @property
+    def gb_per_s(self) -> float | None: ...
+    @property
+    def flop_per_s(self) -> float | None: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def source(self) -> str: ...
+    @property
+    def cache(self) -> str: ...
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def notes(self) -> Sequence[str]: ...
+
+
+@dataclass(frozen=True)
+class _Histogram:
+    counts: list[int]
+    edges: list[float]
+    beyond: int
+    """Samples too slow to draw without squashing the rest."""
+
+
+def _histogram(samples: Sequence[float]) -> _Histogram:
+    low, (first, third) = min(samples), np.percentile(samples, [25, 75])
+    high = min(max(samples), third + max(6 * (third - first), 0.05 * third))
+    width = _TICK_US * max(1, np.ceil((high - low + _TICK_US) / _BINS / _TICK_US))
+    spare = max(0, _BINS - int((high - low) / width) - 1) // 2
+    edges = low - _TICK_US / 2 + width * (np.arange(_BINS + 1) - min(spare, int(low / width)))
+    counts = np.histogram(samples, edges)[0]
+    return _Histogram(counts.tolist(), edges.tolist(), len(samples) - int(counts.sum()))
+
+
+def _name(timing: Timed) -> str:
+    return f"{timing.title} ({timing.label})" if timing.label and timing.label != timing.title else timing.title
+
+
+def _headline(timing: Timed) -> list[str]:
+    if timing.median_us is None:
+        return [timing.source]
+    parts = [duration(timing.median_us) + (f" ± {timing.noise:.1%}" if len(timing.samples_us) > 1 else "")]
+    parts += [] if timing.gb_per_s is None else [bandwidth(timing.gb_per_s)]
+    return parts + ([] if timing.flop_per_s is None else [flop_rate(timing.flop_per_s)])
+
+
+def _origin(timing: Timed) -> str:
+    if not timing.samples_us:
+        return ""
+    runs = counted(len(timing.samples_us), "run")
+    return f"{'median of ' * (len(timing.samples_us) > 1)}{runs}, {timing.cache} L2, {timing.source} on {timing.device}"
+
+
+def text(timing: Timed) -> str:
+    lines = [f"{_name(timing)}: {', '.join(_headline(timing))}", _origin(timing)]
+    if len(timing.samples_us) > 1:
+        found = _histogram(timing.samples_us)
+        bars = "".join(_BLOCKS[-(-8 * count // max(found.counts))] for count in found.counts)
+        lines.append(f"{duration(max(found.edges[0], 0))} |{bars}| {duration(found.edges[-1])}")
+    return "\n  ".join(filter(None, [*lines, *timing.notes]))
+
+
+def html(timing: Timed) -> str:
+    bars, ends = [], ("", "")
+    if len(timing.samples_us) > 1:
+        found = _histogram(timing.samples_us)
+        bars = [-(-30 * count // max(found.counts)) for count in found.counts]
+        ends = (duration(max(found.edges[0], 0)), duration(found.edges[-1]))
+    values = {"name": _name(timing), "headline": _headline(timing), "origin": _origin(timing), "notes": timing.notes}
+    return render("timing.html", bars=bars, ends=ends, **values)
+
+
+def figure(timing: Timed) -> Figure:
+    result = figures.new_figure(6.4, 2.8)
+    figures.heading(result, f"{_name(timing)}: {', '.join(_headline(timing))}")
+    axes = result.subplots()
+    if timing.median_us is None:
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "\n".join(timing.notes), ha="center", va="center", color=figures.MUTED, wrap=True)
+        return result
+    found = _histogram(timing.samples_us)
+    figures.style(axes)
+    axes.bar(found.edges[:-1], found.counts, 0.9 * np.diff(found.edges), align="edge", color=figures.LINE)
+    axes.axvline(timing.median_us, color=figures.ACCENT, label="median")
+    axes.set_title(_origin(timing), loc="left", fontsize=9, color=figures.MUTED, parse_math=False)
+    axes.set_xlabel("Time (µs)" + f"; {counted(found.beyond, 'slower run')} not shown" * bool(found.beyond))
+    axes.set_ylabel("Runs")
+    axes.locator_params(axis="y", integer=True)
+    axes.ticklabel_format(axis="x", useOffset=False)
+    axes.legend(frameon=False)
+    return result

@@ -1,0 +1,90 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import kernellab as kl
+from kernellab.context import notebook
+from kernellab.devices.survey import survey
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    found = survey()
+    if not found.gpus or found.problem:
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason=found.problem or "no GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """The tests neither read nor fill the user's own settings and cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("KERNELLAB_")]:
+            patch.delenv(name)
+        patch.setenv("KERNELLAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
+        yield
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Runs the test on each device that is present."""
+    monkeypatch.setenv("KERNELLAB_DEVICE", request.param)
+    return kl.device()
+
+
+@pytest.fixture
+def xp(device):
+    return device.xp
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    monkeypatch.setenv("KERNELLAB_DEVICE", "cpu")
+    return kl.device()
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="session")
+def data():
+    return Path(__file__).with_name("data")
+
+
+@pytest.fixture(scope="session")
+def saxpy_source():
+    return Path(kl.__file__).with_name("demo.cu").read_text()
+
+
+@pytest.fixture
+def saxpy(saxpy_source):
+    return kl.compile(saxpy_source).saxpy.configure(size="n")
+
+
+@pytest.fixture
+def shell():
+    """An IPython shell with the extension loaded."""
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    shell.reset()
+    kl.load_ipython_extension(shell)
+    yield shell
+    kl.unload_ipython_extension(shell)
+    notebook.headers.clear()

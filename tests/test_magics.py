@@ -1,0 +1,117 @@
+import warnings
+
+import numpy as np
+import pytest
+from IPython.core.error import UsageError
+
+import kernellab as kl
+
+TWO = "__global__ void a(int n) {}\n__global__ void b(int rows) {}\n"
+
+
+def run(shell, cell, **options):
+    shell.run_cell(cell, **options).raise_error()
+    return shell.user_ns
+
+
+def test_kernels_and_the_module_are_bound_and_the_card_is_shown(shell, saxpy_source, capsys):
+    names = run(shell, f"%%cuda_kernel m --size n\n{saxpy_source}namespace ns {{ __global__ void other() {{}} }}")
+    assert names["saxpy"] is names["m"].saxpy
+    assert names["other"] is names["m"]["ns::other"]
+    assert "saxpy(float a, const float* x, float* y, int n)\n  size='n'" in capsys.readouterr().out
+    run(shell, f"%%cuda_kernel --quiet\n{saxpy_source}")
+    assert capsys.readouterr().out == ""
+
+
+def test_an_option_applies_to_the_kernels_that_have_its_names(shell):
+    names = run(shell, f'%%cuda_kernel --block b=4,2 --size n --grid "rows, 2" --block 32\n{TWO}')
+    assert names["a"].settings == {"size": "n", "block": 32}
+    assert names["b"].settings == {"grid": "rows, 2", "block": (4, 2)}
+
+
+def test_the_later_of_size_and_grid_wins(shell):
+    assert run(shell, f"%%cuda_kernel --grid 3 --size=64\n{TWO}")["a"].settings == {"size": 64}
+
+
+def test_constants_templates_and_compiler_options(shell):
+    shell.user_ns["tile"] = 8
+    names = run(
+        shell,
+        '%%cuda_kernel -D TILE={tile} -DFAST -D PER=3 --block AREA --grid PER --shared "sizeof(T)" -- --use_fast_math\n'
+        "constexpr int AREA = TILE * TILE * FAST;\n"
+        "template <class T> __global__ void k(T* x) { T tile{1}; *x = sinf(*x) + T{tile}; }",
+    )
+    launch = names["k"].plan(np.zeros(1, "float32"))
+    assert (launch.grid[0], launch.block[0], launch.shared) == (3, 64, 4)
+    assert "sin.approx" in launch.build.ptx
+
+
+@pytest.mark.parametrize(
+    ("line", "error", "says"),
+    [
+        ("--size cols", kl.LaunchError, "fits no kernel: a has no cols; b has no cols"),
+        ("--size c=n", kl.LaunchError, "no kernel `c`"),
+        ("--size b=n", kl.LaunchError, "b has no n"),
+        ("-D TYPO=1", kl.LaunchError, "TYPO"),
+        ("--size n * 2", UsageError, "Quote"),
+        ("--nope", UsageError, "nope"),
+        ('--size "n', UsageError, "quotation"),
+        ("--header h.h --size n", UsageError, "compiles nothing"),
+    ],
+)
+def test_a_bad_first_line_binds_nothing(shell, line, error, says):
+    with pytest.raises(error, match=says):
+        run(shell, f"%%cuda_kernel {line}\n{TWO}")
+    assert "a" not in shell.user_ns
+
+
+def test_a_header_cell_is_kept_in_memory(shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for value in (5, 6):
+        run(shell, f"%%cuda_kernel --header sizes.cuh\nconstexpr int N = {value};")
+        assert (
+            run(shell, f'%%cuda_kernel --size N --block 1\n#include "sizes.cuh"\n{TWO}')["a"].plan(0).grid[0] == value
+        )
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_cell_is_compiled_as_typed(shell):
+    cell = "%%cuda_kernel m\ntemplate <class T> struct A {};\n__global__ void k(A<A<A<int\n>>> a) {}\n"
+    assert "k" in run(shell, cell)["m"].kernels
+
+
+def test_an_error_shows_the_editors_line_and_no_traceback(shell, capsys):
+    result = shell.run_cell("\n%%cuda_kernel\n__global__ void k() {\n    nope();\n}")
+    shown = capsys.readouterr().out
+    assert result.error_in_exec.line == 2
+    assert "line 4: error" in shown
+    assert "4 |     nope();" in shown
+    assert "Traceback" not in shown
+    assert ".py" not in shown
+
+
+@pytest.mark.parametrize("change", ["// edited", "nope"], ids=["edited", "failed"])
+def test_launching_an_earlier_version_warns_once(shell, device, change):
+    old = run(shell, f"%%cuda_kernel\n{TWO}")["a"][1, 1]
+    old(0)
+    shell.run_cell(f"%%cuda_kernel\n{TWO}{change}")
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        old(0)
+        old(0)
+    assert [str(item.message).partition(":")[0] for item in seen] == ["This is an earlier version of a"]
+
+
+def test_an_unchanged_cell_or_another_cell_outdates_nothing(shell, device):
+    first = run(shell, f"%%cuda_kernel\n{TWO}", cell_id="one")["a"]
+    run(shell, f"%%cuda_kernel\n{TWO}", cell_id="one")
+    run(shell, f"%%cuda_kernel\n{TWO}// a second version, to compare", cell_id="two")
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        first[1, 1](0)
+    assert seen == []
+
+
+def test_a_kernel_with_no_python_name_warns(shell):
+    with pytest.warns(kl.KernelLabWarning, match=r'm\["lambda"\]'):
+        run(shell, "%%cuda_kernel\n__global__ void lambda() {}")
