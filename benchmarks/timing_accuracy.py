@@ -14,10 +14,10 @@ import kernellab as kl
 
 
 def cupti_us(name, function):
-    """The median duration of the named kernel while `function` runs."""
+    """The median duration of the named kernel while `function` runs, and the median that `function` reported."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        function()
-    return statistics.median(event.device_time for event in profile.events() if event.name == name)
+        reported = function().median_us
+    return statistics.median(event.device_time for event in profile.events() if event.name == name), reported
 
 
 def cases(module):
@@ -45,11 +45,13 @@ def main():
             rows.append((title, cache, ours, peer, kernel.name, partial(kernel.time, *args, cache=cache)))
 
     print(f"{kl.device().name}; µs. The peer is cupyx.profiler.benchmark when warm, and triton's do_bench when cold.")
-    print(f"{'kernel':<14}{'L2':<6}{'CUPTI':>9}{'kernellab':>11}{'error':>8}{'peer':>9}")
-    for title, cache, ours, peer, name, again in rows:
-        truth = cupti_us(name, again)
-        verdict = "" if abs(ours - truth) <= max(0.5, 0.05 * truth) else "  outside 0.5 µs or 5%"
-        print(f"{title:<14}{cache:<6}{truth:9.2f}{ours:11.2f}{ours - truth:+8.2f}{peer:9.2f}{verdict}")
+    print("`same` is kernel.time during the very launches that CUPTI saw; `alone` is a run with no CUPTI attached.")
+    print(f"{'kernel':<14}{'L2':<6}{'CUPTI':>9}{'same':>9}{'alone':>9}{'peer':>9}")
+    for title, cache, alone, peer, name, again in rows:
+        truth, same = cupti_us(name, again)
+        off = [key for key, ours in (("same", same), ("alone", alone)) if abs(ours - truth) > max(0.5, 0.05 * truth)]
+        verdict = f"  outside 0.5 µs or 5%: {', '.join(off)}" if off else ""
+        print(f"{title:<14}{cache:<6}{truth:9.2f}{same:9.2f}{alone:9.2f}{peer:9.2f}{verdict}")
     print(f"The longest call of kernel.time, the first included, took {longest:.3f} s.")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from kernellab.compiler.toolchain import toolchain
 from kernellab.context import notebook
 from kernellab.devices import device
 from kernellab.devices.instance import Globals, Instance
-from kernellab.devices.protocol import Shortcut
+from kernellab.devices.protocol import Shortcuts
 from kernellab.errors import CompileError, Diagnostic, LaunchError
 from kernellab.launch import templates
 from kernellab.launch.plan import Launch, only_variant, resolve
@@ -32,29 +32,25 @@ _SUBSCRIPT = ("grid", "block", "shared", "stream")
 _MOST_SUBSCRIPTS = 1024
 
 
-def _no_shortcut(args: tuple[Any, ...]) -> bool:
-    return False
-
-
 class Kernel(Displayed):
     """A CUDA kernel with its launch settings. Call it like a function; it is immutable."""
 
-    __slots__ = ("__weakref__", "_instance", "_launchers", "_shortcut", "_spec", "_subscripts")
+    # `__call__` is a slot, so that a call reaches the device's launcher without a Python frame in between.
+    __slots__ = ("__call__", "__weakref__", "_instance", "_shortcuts", "_spec", "_subscripts")
 
     def __init__(self, instance: Instance, spec: Spec) -> None:
         self._instance = instance
         self._spec = spec
-        self._shortcut: Shortcut = _no_shortcut
-        self._launchers: dict[object, Any] = {}
+        self._shortcuts = Shortcuts(self._launch)
         self._subscripts: dict[object, Kernel] = {}
+        self.__call__: Callable[..., None] = self._shortcuts.full_path
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        if kwargs or not self._shortcut(args):
-            launch = self._instance.plan(self._spec, (args, kwargs))
-            if not launch.is_empty:
-                image = self._instance.image_to_run(launch)
-                image.run(launch)
-                self._shortcut = image.shortcut(launch, self._launchers) or _no_shortcut
+    def _launch(self, /, *args: Any, **kwargs: Any) -> None:
+        launch = self._instance.plan(self._spec, (args, kwargs))
+        if not launch.is_empty:
+            image = self._instance.image_to_run(launch)
+            image.run(launch)
+            self.__call__ = image.shortcut(launch, self._shortcuts) or self.__call__
 
     def __getitem__(self, item: Any) -> Kernel:
         """`kernel[grid, block, shared, stream]`, the last two optional: CUDA's `<<<...>>>`."""
@@ -112,6 +108,8 @@ class Kernel(Displayed):
     @property
     def name(self) -> str:
         return self._spec.name
+
+    __name__ = name  # as a function has, for timers and decorators
 
     @property
     def settings(self) -> dict[str, object]:

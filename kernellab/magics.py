@@ -45,7 +45,7 @@ class _Cell:
 
 
 @magics_class
-class KernelMagics(Magics):
+class CudaKernelMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._running: Any = None
@@ -162,12 +162,12 @@ class KernelMagics(Magics):
 
 def load(shell: Any) -> None:
     unload(shell)
-    magics = KernelMagics(shell)
+    magics = CudaKernelMagics(shell)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)
 
 
 def unload(shell: Any) -> None:
-    if (magics := shell.magics_manager.registry.pop(KernelMagics.__name__, None)) is not None:
+    if (magics := shell.magics_manager.registry.pop(CudaKernelMagics.__name__, None)) is not None:
         shell.events.unregister("pre_run_cell", magics.before_cell)
         shell.magics_manager.magics["cell"].pop("cuda_kernel", None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -11,11 +12,17 @@ from kernellab.compiler.build import Build, Global
 from kernellab.launch.plan import Launch
 from kernellab.targets import Target
 
-Shortcut = Callable[[tuple[Any, ...]], bool]
-"""Launches and returns True if a call is like one that was validated. Otherwise it does nothing."""
-
 Sampler = Callable[[int], list[float]]
 """Takes up to the given number of timings, at least one, in microseconds."""
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """What one Kernel lends its devices, to make repeated calls fast."""
+
+    full_path: Callable[..., None]
+    """The call with all of its checks."""
+    known: dict[object, Any] = field(default_factory=dict)
 
 
 class Image(Protocol):
@@ -27,8 +34,8 @@ class Image(Protocol):
 
     def run(self, launch: Launch) -> None: ...
 
-    def shortcut(self, launch: Launch, known: dict[object, Any]) -> Shortcut | None:
-        """A fast way to repeat a launch that just ran. `known` is the calling kernel's, to keep things in."""
+    def shortcut(self, launch: Launch, shortcuts: Shortcuts) -> Callable[..., None] | None:
+        """A stand-in for the full path that is fast for calls like the one that just ran."""
 
     def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> AbstractContextManager[Sampler]:
         """Times the launch. On leaving, its arrays and the variables are as they were."""

@@ -66,7 +66,7 @@ def test_a_template_that_a_macro_made_is_found_by_its_full_name():
 def test_resources_report_local_memory_and_spills():
     source = """__global__ void __launch_bounds__(1024, 2) k(float* x, int n) {
         float held[60];
-        for (int i = 0; i < 60; ++i) held[i] = x[i];
+        for (int i = 0; i < 60; ++i) held[i] = x[i + threadIdx.x];
         for (int j = 0; j < n; ++j) for (int i = 0; i < 60; ++i) held[i] = held[i] * held[(i + 7) % 60] + j;
         for (int i = 0; i < 60; ++i) x[i] = held[i];
     }"""

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.usefixtures("device")
 
 SOURCE = """
 constexpr int TAPS = 4, SCALE = 1;
-__constant__ float weights[TAPS] = {1, 2, 3, 4};
+__constant__ float weights[TAPS] = {1, 2};
 __constant__ const int fixed[2] = {5, 6};
 namespace ns { __device__ int calls; }
 struct Box { int2 corner; double side; };
@@ -35,7 +35,7 @@ def total(kernel, **defines):
 
 def test_reading_gives_a_read_only_array(module):
     assert set(module.globals) == {"weights", "fixed", "ns::calls", "box", "grid"}
-    assert module.globals["weights"].tolist() == [1, 2, 3, 4]
+    assert module.globals["weights"].tolist() == [1, 2, 0, 0]
     assert module.globals["box"]["corner"]["y"] == 2
     assert module.globals["grid"].shape == (2, 3)
     with pytest.raises(ValueError, match="read-only"):
@@ -45,7 +45,7 @@ def test_reading_gives_a_read_only_array(module):
 def test_a_shorter_value_fills_a_prefix(module, xp):
     module.globals["weights"] = xp.full(3, 10, "float32")
     module.total.globals["weights"] = [100]
-    assert total(module.total) == 124
+    assert total(module.total) == 120
 
 
 def test_structs_and_scalars_are_assigned_like_arguments(module):
@@ -56,10 +56,10 @@ def test_structs_and_scalars_are_assigned_like_arguments(module):
 
 
 def test_variants_inherit_what_was_assigned(module):
-    assert total(module.total, SCALE=2) == 20
-    module.globals["weights"] = [10, 10]
-    assert total(module.total, SCALE=2) == 54
-    assert total(module.total, SCALE=3) == 81
+    assert total(module.total, SCALE=2) == 6
+    module.globals["weights"] = [10]
+    assert total(module.total, SCALE=2) == 24
+    assert total(module.total, SCALE=3) == 36
 
 
 def test_variants_of_different_sizes_keep_their_own_values(module):

@@ -152,11 +152,11 @@ def test_200_kib_of_dynamic_shared_memory_beside_static(xp, device):
         pytest.skip("this GPU has less shared memory")
     reverse = kl.compile("""__global__ void reverse(int* x, int n) {
         __shared__ int offsets[256];
-        extern __shared__ int all[];
+        extern __shared__ int copy[];
         offsets[threadIdx.x] = threadIdx.x;
-        for (int i = threadIdx.x; i < n; i += blockDim.x) all[i] = x[i];
+        for (int i = threadIdx.x; i < n; i += blockDim.x) copy[i] = x[i];
         __syncthreads();
-        for (int i = threadIdx.x; i < n; i += blockDim.x) x[i] = all[n - 1 - i] + offsets[255 - threadIdx.x];
+        for (int i = threadIdx.x; i < n; i += blockDim.x) x[i] = copy[n - 1 - i] + offsets[255 - threadIdx.x];
     }""").reverse[1, 256, "n * sizeof(int)"]
     assert reverse.resources.static_shared == 1024
     for n in (12 * 1024, 50 * 1024, 20 * 1024, 50 * 1024):

@@ -55,7 +55,7 @@ def call(function: Callable[..., tuple[Any, ...]], *args: Any) -> Any:
 
 @cache
 def launch_function() -> Callable[..., int]:
-    """`cuLaunchKernelEx` with no argument conversion, which would cost more than all of a launch's checks."""
+    """`cuLaunchKernelEx` itself, so that it can be given a configuration that is packed already."""
     address = call(cu.cuGetProcAddress, b"cuLaunchKernelEx", 12000, 0)[0]
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
@@ -71,14 +71,6 @@ class Attributes:
         self.packed = ATTRIBUTES.pack(ctypes.addressof(self._memory) if items else 0, len(items))
 
 
-def argument_buffer(sizes: Sequence[int]) -> tuple[Any, Any]:
-    """Memory for a CUlaunchConfig followed by the parameters, back to back, and the array that points at those."""
-    start = GEOMETRY.size + 8 + ATTRIBUTES.size
-    memory = (ctypes.c_uint64 * ((start + sum(sizes)) // 8 + 1))()
-    addresses = [ctypes.addressof(memory) + start + sum(sizes[:index]) for index in range(len(sizes))]
-    return memory, (ctypes.c_void_p * len(sizes))(*addresses)
-
-
 def prepare(
     function: int,
     geometry: tuple[int, ...],
@@ -88,12 +80,11 @@ def prepare(
 ) -> Callable[[], None]:
     """A call that queues one launch. `geometry` is the grid, the block and the dynamic shared bytes."""
     kept = attributes or Attributes()
-    memory, pointers = argument_buffer([len(item) for item in parameters])
-    data = b"".join([GEOMETRY.pack(*geometry), stream.to_bytes(8, "little"), kept.packed, *parameters])
-    ctypes.memmove(memory, data, len(data))
+    config = GEOMETRY.pack(*geometry) + stream.to_bytes(8, "little") + kept.packed
+    pointers = (ctypes.c_char_p * len(parameters))(*parameters)
     launch, handle = launch_function(), ctypes.c_void_p(function)
 
     def queue(keep_alive: Attributes = kept) -> None:
-        check(launch(memory, handle, pointers, None))
+        check(launch(config, handle, pointers, None))
 
     return queue

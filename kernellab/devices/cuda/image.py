@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from cuda.bindings import driver as cu
 
 from kernellab.compiler.build import Build, Global
-from kernellab.devices.cuda import shortcuts
 from kernellab.devices.cuda.driver import call
 from kernellab.devices.cuda.loading import Cubin
 from kernellab.devices.cuda.ordering import ordered, streams_for
 from kernellab.devices.cuda.printing import device_output
+from kernellab.devices.cuda.shortcuts import learn
 from kernellab.devices.cuda.snapshot import Snapshot
 from kernellab.devices.cuda.stopwatch import Stopwatch
 from kernellab.devices.cuda.transfer import Transfer, check_foreign_arrays
-from kernellab.devices.protocol import Sampler, Shortcut
+from kernellab.devices.protocol import Sampler, Shortcuts
 from kernellab.errors import ArgumentError, UnsupportedError
 from kernellab.launch.arrays import mark_written
 from kernellab.launch.plan import Launch
@@ -64,8 +63,8 @@ class CudaImage:
             if item.written:
                 mark_written(item.array)
 
-    def shortcut(self, launch: Launch, known: dict[object, Any]) -> Shortcut | None:
-        return shortcuts.learn(self.cubin.function(launch.entry.symbol), launch, known)
+    def shortcut(self, launch: Launch, shortcuts: Shortcuts) -> Callable[..., None] | None:
+        return learn(self.cubin.function(launch.entry.symbol), launch, shortcuts)
 
     @contextmanager
     def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> Iterator[Sampler]:
