@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -32,25 +33,39 @@ _SUBSCRIPT = ("grid", "block", "shared", "stream")
 _MOST_SUBSCRIPTS = 1024
 
 
-class Kernel(Displayed):
+class Kernel(Displayed, functools.partial[None]):
     """A CUDA kernel with its launch settings. Call it like a function; it is immutable."""
 
-    # `__call__` is a slot, so that a call reaches the device's launcher without a Python frame in between.
-    __slots__ = ("__call__", "__weakref__", "_instance", "_shortcuts", "_spec", "_subscripts")
+    # As a `partial` of the device's launcher, it is called with no Python frame and no method look-up in between.
+    __slots__ = ("_instance", "_shortcuts", "_spec", "_subscripts")
+    _instance: Instance
+    _spec: Spec
+    _shortcuts: Shortcuts
+    _subscripts: dict[object, Kernel]
 
-    def __init__(self, instance: Instance, spec: Spec) -> None:
-        self._instance = instance
-        self._spec = spec
-        self._shortcuts = Shortcuts(self._launch)
-        self._subscripts: dict[object, Kernel] = {}
-        self.__call__: Callable[..., None] = self._shortcuts.full_path
+    def __new__(cls, instance: Instance, spec: Spec) -> Kernel:
+        self = super().__new__(cls, lambda: None)
+        for name, value in zip(cls.__slots__, (instance, Shortcuts(self._launch), spec, {}), strict=True):
+            object.__setattr__(self, name, value)
+        self._route(self._shortcuts.full_path)
+        return self
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A kernel is immutable. For one with other settings, call configure({name}=...).")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self._instance, self._spec)
+
+    def _route(self, call: Callable[..., None]) -> None:
+        self.__setstate__((call, (), None, None))  # type: ignore[attr-defined]
 
     def _launch(self, /, *args: Any, **kwargs: Any) -> None:
         launch = self._instance.plan(self._spec, (args, kwargs))
         if not launch.is_empty:
             image = self._instance.image_to_run(launch)
             image.run(launch)
-            self.__call__ = image.shortcut(launch, self._shortcuts) or self.__call__
+            if (shortcut := image.shortcut(launch, self._shortcuts)) is not None:
+                self._route(shortcut)
 
     def __getitem__(self, item: Any) -> Kernel:
         """`kernel[grid, block, shared, stream]`, the last two optional: CUDA's `<<<...>>>`."""

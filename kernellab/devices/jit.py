@@ -32,16 +32,19 @@ def _machine(level: int) -> Any:
     return target.create_target_machine(llvm.get_host_cpu_name(), host_features(), opt=level, jit=True)
 
 
-def object_code(ir: str, level: int) -> bytes:
-    """`level` is that of LLVM's code generator."""
+def object_code(ir: str, level: int, *, optimise: bool = False) -> bytes:
+    """`level` is that of LLVM's code generator. With `optimise`, the IR is optimised first, which takes far longer."""
     llvm = _llvm()
-    key = disk.key("llvm", llvm.llvm_version_info, llvm.get_host_cpu_name(), host_features(), level, ir)
+    key = disk.key("llvm", llvm.llvm_version_info, llvm.get_host_cpu_name(), host_features(), level, optimise, ir)
     if (code := disk.get(key)) is None:
         with _lock:
             machine = _machine(level)
             module = llvm.parse_assembly(ir, llvm.create_context())
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
+            if optimise:
+                passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+                passes.getModulePassManager().run(module, passes)
             code = machine.emit_object(module)
         disk.put(key, code)
     return code

@@ -13,12 +13,15 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def slow_fill():
-    """Writes 1 after 20 ms, long enough for anything that is not ordered after it to see the old value."""
-    return kl.compile("""__global__ void slow_fill(float* x) {
-        for (long long start = clock64(); clock64() - start < 40000000;) {}
+def slow_fill(cupy):
+    """Writes 1 after 0.1 s, long enough for anything that is not ordered after it to see the old value."""
+    kernel = kl.compile("""__global__ void slow_fill(float* x) {
+        for (long long start = clock64(); clock64() - start < 200000000;) {}
         x[threadIdx.x] = 1;
     }""").slow_fill[1, 4]
+    kernel[1, 4](cupy.zeros(4, "float32"))  # one-off set-up would let a launch finish before its call returns
+    cupy.cuda.Device().synchronize()
+    return kernel
 
 
 def test_a_bare_launch_is_asynchronous_on_the_current_stream(slow_fill, cupy, torch):
@@ -165,3 +168,26 @@ def test_a_gpu_without_cupy_gets_one_warning_with_the_fix():
     result = subprocess.run([sys.executable, "-W", "always", "-c", code], capture_output=True, text=True, check=True)
     assert result.stdout.split() == ["cpu", "cpu"]
     assert result.stderr.count('pip install "kernellab[cu1') == 1
+
+
+def test_the_launcher_checks_the_same_by_attribute_as_by_field(saxpy_source, cupy, monkeypatch):
+    from kernellab.devices.cuda import shortcuts
+
+    assert shortcuts.fields() is not None
+    monkeypatch.setattr(shortcuts, "fields", lambda: None)
+    saxpy, y = kl.compile(saxpy_source).saxpy.configure(size="y.size"), cupy.ones(4, "float32")
+    for _ in range(3):
+        saxpy(1.0, y, y, 4)
+    assert y.tolist() == [8] * 4
+    with pytest.raises(kl.ArgumentError, match="strided"):
+        saxpy(1.0, y[::2], y, 4)
+
+
+def test_a_repeated_call_takes_the_generated_launcher(saxpy_source, cupy, torch, monkeypatch):
+    saxpy = kl.compile(saxpy_source).saxpy.configure(size="min(n, x.size, y.shape[0]) if a > 0 else 0")
+    for make in (lambda: cupy.ones(4, "float32"), lambda: torch.ones(4, device="cuda")):
+        saxpy(1.0, make(), make(), 4)
+        with monkeypatch.context() as patch:
+            patch.delattr(type(saxpy._instance), "plan")
+            saxpy(1.0, make(), y := make(), 4)
+        assert y.tolist() == [2] * 4

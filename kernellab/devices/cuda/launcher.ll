@@ -1,18 +1,21 @@
 ; The launcher: a Python built-in function that runs a list of steps over its arguments, and then launches.
 ; launcher.py lays out the tables. A step that fails hands the whole call to the fall-back, which explains it.
 
+; A peek reads a field of an argument's C struct, or of the struct that one of its fields points to. The bits under
+; the mask must be as expected, and the field is stored in one of the words.
+;            argument through offset mask expected word
+%Peek = type { i64, i64, i64, i64, i64, i64 }
 ; A step takes an argument (or `object`, if `argument` is negative), passes it through up to two readers, and tests
 ; it. A number is then stored in one of the words.
-;               argument object reader   reader   kind low  high mask word
+;            argument object reader reader kind low high mask word
 %Step = type { i64, ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64 }
-;                steps count arguments key  fall-back geometries launch function attributes after
-%Table = type { ptr, i64, i64, i64, ptr, ptr, ptr, ptr, [2 x i64], ptr }
+;             steps count arguments key fall-back geometries launch function attributes after peeks count
+%Table = type { ptr, i64, i64, i64, ptr, ptr, ptr, ptr, [2 x i64], ptr, ptr, i64 }
 
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 declare ptr @PyDict_GetItem(ptr, ptr)
-declare ptr @PyObject_Type(ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i64 @PyLong_AsLongLong(ptr)
 declare double @PyFloat_AsDouble(ptr)
@@ -27,37 +30,40 @@ declare double @llvm.fabs.f64(double)
 @PyExc_Exception = external global ptr
 @_Py_NoneStruct = external global i8
 
-; Replaces an owned object by what a reader makes of it. Null stays null.
-define internal ptr @read(ptr %reader, ptr %with, ptr %object) {
-  %absent = icmp eq ptr %reader, null
-  %failed = icmp eq ptr %object, null
-  %skip = or i1 %absent, %failed
-  br i1 %skip, label %same, label %apply
-same:
-  ret ptr %object
-apply:
-  %result = call ptr %reader(ptr %with, ptr %object, ptr null)
-  call void @Py_DecRef(ptr %object)
-  ret ptr %result
+define internal i1 @run_peek(ptr %at, ptr %arguments, ptr %words) alwaysinline {
+entry:
+  %peek = load %Peek, ptr %at
+  %position = extractvalue %Peek %peek, 0
+  %slot = getelementptr ptr, ptr %arguments, i64 %position
+  %object = load ptr, ptr %slot
+  %through = extractvalue %Peek %peek, 1
+  %direct = icmp eq i64 %through, 0
+  %inner_at = getelementptr i8, ptr %object, i64 %through
+  %holder_at = select i1 %direct, ptr %slot, ptr %inner_at
+  %holder = load ptr, ptr %holder_at
+  %offset = extractvalue %Peek %peek, 2
+  %field_at = getelementptr i8, ptr %holder, i64 %offset
+  %field = load i64, ptr %field_at
+  %place = extractvalue %Peek %peek, 5
+  %word_at = getelementptr i64, ptr %words, i64 %place
+  store i64 %field, ptr %word_at
+  %mask = extractvalue %Peek %peek, 3
+  %expected = extractvalue %Peek %peek, 4
+  %bits = and i64 %field, %mask
+  %passed = icmp eq i64 %bits, %expected
+  ret i1 %passed
 }
 
-define internal i1 @test(ptr %at, ptr %value, ptr %words) {
+define internal i1 @test(ptr %at, ptr %value, ptr %words) alwaysinline {
   %step = load %Step, ptr %at
   %kind = extractvalue %Step %step, 6
   %low = extractvalue %Step %step, 7
   switch i64 %kind, label %real [ i64 0, label %is
-                                  i64 1, label %has_type
-                                  i64 2, label %integer ]
+                                  i64 1, label %integer ]
 is:
   %address = ptrtoint ptr %value to i64
   %same = icmp eq i64 %address, %low
   ret i1 %same
-has_type:
-  %type = call ptr @PyObject_Type(ptr %value)
-  call void @Py_DecRef(ptr %type)
-  %type_address = ptrtoint ptr %type to i64
-  %same_type = icmp eq i64 %type_address, %low
-  ret i1 %same_type
 integer:
   %n = call i64 @PyLong_AsLongLong(ptr %value)
   %high = extractvalue %Step %step, 8
@@ -68,6 +74,7 @@ integer:
   %aligned = icmp eq i64 %stray, 0
   %within = and i1 %above, %below
   %fits = and i1 %within, %aligned
+  %minus_one = icmp eq i64 %n, -1
   br label %store
 real:
   %x = call double @PyFloat_AsDouble(ptr %value)
@@ -75,51 +82,67 @@ real:
   %single = fptrunc double %x to float
   %single_bits = bitcast float %single to i32
   %narrow = zext i32 %single_bits to i64
-  %is_double = icmp eq i64 %kind, 3
+  %is_double = icmp eq i64 %kind, 2
   %size = call double @llvm.fabs.f64(double %x)
   %small = fcmp ule double %size, 0x47EFFFFFE0000000  ; FLT_MAX
   %infinite = fcmp oeq double %size, 0x7FF0000000000000
   %in_range = or i1 %small, %infinite
   %holds = or i1 %is_double, %in_range
+  %minus_one_real = fcmp oeq double %x, -1.0
   %bits = select i1 %is_double, i64 %wide, i64 %narrow
   br label %store
 store:
   %word = phi i64 [ %n, %integer ], [ %bits, %real ]
   %good = phi i1 [ %fits, %integer ], [ %holds, %real ]
+  %suspect = phi i1 [ %minus_one, %integer ], [ %minus_one_real, %real ]
   %place = extractvalue %Step %step, 10
   %word_at = getelementptr i64, ptr %words, i64 %place
   store i64 %word, ptr %word_at
+  br i1 %suspect, label %ask, label %answer
+answer:
+  ret i1 %good
+ask:  ; -1 is how a conversion says that it failed
   %error = call ptr @PyErr_Occurred()
   %clean = icmp eq ptr %error, null
   %passed = and i1 %good, %clean
   ret i1 %passed
 }
 
-define internal i1 @run_step(ptr %at, ptr %arguments, ptr %words) {
+define internal i1 @run_step(ptr %at, ptr %arguments, ptr %words) alwaysinline {
 entry:
   %step = load %Step, ptr %at
   %position = extractvalue %Step %step, 0
-  %constant = extractvalue %Step %step, 1
   %is_argument = icmp sge i64 %position, 0
-  br i1 %is_argument, label %argument, label %reading
-argument:
-  %slot = getelementptr ptr, ptr %arguments, i64 %position
-  %given = load ptr, ptr %slot
-  br label %reading
-reading:
-  %object = phi ptr [ %given, %argument ], [ %constant, %entry ]
-  call void @Py_IncRef(ptr %object)
+  %given = getelementptr ptr, ptr %arguments, i64 %position
+  %constant = getelementptr %Step, ptr %at, i32 0, i32 1
+  %slot = select i1 %is_argument, ptr %given, ptr %constant
+  %object = load ptr, ptr %slot
   %reader1 = extractvalue %Step %step, 2
+  %as_it_is = icmp eq ptr %reader1, null
+  br i1 %as_it_is, label %borrowed, label %first
+borrowed:
+  %passed_as_it_is = call i1 @test(ptr %at, ptr %object, ptr %words)
+  ret i1 %passed_as_it_is
+first:
   %with1 = extractvalue %Step %step, 3
+  %between = call ptr %reader1(ptr %with1, ptr %object, ptr null)
   %reader2 = extractvalue %Step %step, 4
+  %only_one = icmp eq ptr %reader2, null
+  %first_failed = icmp eq ptr %between, null
+  %skip = or i1 %only_one, %first_failed
+  br i1 %skip, label %read, label %second
+second:
   %with2 = extractvalue %Step %step, 5
-  %between = call ptr @read(ptr %reader1, ptr %with1, ptr %object)
-  %value = call ptr @read(ptr %reader2, ptr %with2, ptr %between)
+  %further = call ptr %reader2(ptr %with2, ptr %between, ptr null)
+  call void @Py_DecRef(ptr %between)
+  br label %read
+read:
+  %value = phi ptr [ %between, %first ], [ %further, %second ]
   %failed = icmp eq ptr %value, null
-  br i1 %failed, label %no, label %testing
+  br i1 %failed, label %no, label %owned
 no:
   ret i1 false
-testing:
+owned:
   %passed = call i1 @test(ptr %at, ptr %value, ptr %words)
   call void @Py_DecRef(ptr %value)
   ret i1 %passed
@@ -143,9 +166,20 @@ entry:
   %right_count = icmp eq i64 %given, %wanted
   %by_position = icmp eq ptr %keywords, null
   %plain = and i1 %right_count, %by_position
-  br i1 %plain, label %checking, label %fall_back
+  %peeks = extractvalue %Table %table, 10
+  %peek_count = extractvalue %Table %table, 11
+  br i1 %plain, label %peeking, label %fall_back
+peeking:
+  %peek_index = phi i64 [ 0, %entry ], [ %next_peek, %peek ]
+  %peeks_left = icmp slt i64 %peek_index, %peek_count
+  br i1 %peeks_left, label %peek, label %checking
+peek:
+  %peek_at = getelementptr %Peek, ptr %peeks, i64 %peek_index
+  %as_expected = call i1 @run_peek(ptr %peek_at, ptr %arguments, ptr %words)
+  %next_peek = add i64 %peek_index, 1
+  br i1 %as_expected, label %peeking, label %fall_back
 checking:
-  %index = phi i64 [ 0, %entry ], [ %next, %checked ]
+  %index = phi i64 [ 0, %peeking ], [ %next, %checked ]
   %step = getelementptr %Step, ptr %steps, i64 %index
   %passed = call i1 @run_step(ptr %step, ptr %arguments, ptr %words)
   br i1 %passed, label %checked, label %declined

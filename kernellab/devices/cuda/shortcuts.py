@@ -20,7 +20,17 @@ import cupy
 from kernellab.compiler.datatypes import Scalar
 from kernellab.context import Notebook, notebook
 from kernellab.devices.cuda import driver, launcher
-from kernellab.devices.cuda.launcher import FIRST_PARAMETER_WORD, STREAM_WORD, Reader, Step, Test, attribute, calling
+from kernellab.devices.cuda.cupy_fields import fields
+from kernellab.devices.cuda.launcher import (
+    FIRST_PARAMETER_WORD,
+    STREAM_WORD,
+    Peek,
+    Reader,
+    Step,
+    Test,
+    attribute,
+    calling,
+)
 from kernellab.devices.cuda.loading import attributes
 from kernellab.devices.protocol import Shortcuts
 from kernellab.launch.arguments import ArrayArgument
@@ -55,7 +65,7 @@ def learn(function: int, launch: Launch, shortcuts: Shortcuts) -> Callable[..., 
     identity = (function, reads, *((type(value), id(getattr(value, "dtype", None))) for value in values))
     if identity not in shortcuts.known:
         if len(shortcuts.known) >= _MOST_LAUNCHERS:
-            shortcuts.known.clear()
+            return None  # none is ever dropped, since another thread may be inside it
         shortcuts.known[identity] = _generate(function, launch, arrays, reads, shortcuts.full_path)
     found: _Launcher = shortcuts.known[identity]
     if len(found.geometries) >= _MOST_GEOMETRIES:
@@ -118,7 +128,7 @@ def _generate(
     values, torch = launch.arguments.values, sys.modules.get("torch")
     key_start = FIRST_PARAMETER_WORD + len(values)
     tensors = [item for item in arrays.values() if item.array.library == "torch"]
-    steps = [Step(Test.HAS_TYPE, position, expected=type(value)) for position, value in enumerate(values)]
+    steps: list[Peek | Step] = [Peek.has_type(position, type(value)) for position, value in enumerate(values)]
     for position, (parameter, value) in enumerate(zip(launch.entry.parameters, values, strict=True)):
         word, layout = FIRST_PARAMETER_WORD + position, parameter.layout
         if position in arrays:
@@ -131,6 +141,9 @@ def _generate(
             steps.append(Step(Test.INTEGER, position, allowed=integer_range(layout.kind, 8 * layout.size), word=word))
     steps.append(Step(Test.INTEGER, subject=notebook, readers=(attribute(Notebook, "epoch"),), word=key_start))
     for word, read in enumerate(reads, key_start + 1):
+        if read.what == "size" and arrays[read.position].array.library == "cupy" and (found := fields()):
+            steps.append(Peek(read.position, found.size, word=word))
+            continue
         layout = launch.entry.parameters[read.position].layout
         is_float = isinstance(layout, Scalar) and layout.kind == "float"
         readers = _readers(type(values[read.position]), read.what)
@@ -166,8 +179,15 @@ def _readers(kind: Any, what: str | int) -> tuple[Reader, ...]:
     return (calling(kind.numel) if what == "size" and hasattr(kind, "numel") else attribute(kind, what),)
 
 
-def _array_steps(item: ArrayArgument, word: int) -> list[Step]:
+def _array_steps(item: ArrayArgument, word: int) -> list[Peek | Step]:
     at, kind, gpu = item.position, type(item.array.owner), item.array.gpu or 0
+    if item.array.library == "cupy" and (found := fields()):
+        return [
+            Peek.holds(at, found.dtype, item.array.owner.dtype),
+            Peek.has_int32(at, found.c_contiguous, 1),
+            Peek.has_int32(at, found.device_id, gpu, through=found.data),
+            Peek(at, found.ptr, through=found.data, mask=item.align - 1, word=word),
+        ]
     flags: dict[Reader, object] = {attribute(kind, "dtype"): item.array.owner.dtype}
     if item.array.library == "cupy":
         flags[attribute(kind, "_c_contiguous")] = True
