@@ -21,3 +21,27 @@ extern "C" __global__ void matmul(const float* a, const float* b, float* c, int 
 extern "C" __global__ void combine(const float* a, const float* b, const float* c, float* out) {
     out[threadIdx.x] = a[threadIdx.x] * b[threadIdx.x] + c[threadIdx.x];
 }
+
+// One sum for each block of 256 threads.
+extern "C" __global__ void reduce(const float* x, float* sums) {
+    __shared__ float s[256];
+    s[threadIdx.x] = x[blockIdx.x * 256 + threadIdx.x];
+    __syncthreads();
+    for (int step = 128; step > 0; step /= 2) {
+        if (threadIdx.x < step) s[threadIdx.x] += s[threadIdx.x + step];
+        __syncthreads();
+    }
+    if (threadIdx.x == 0) sums[blockIdx.x] = s[0];
+}
+
+// n is a multiple of the block's sides.
+extern "C" __global__ void mandelbrot(int* counts, int n) {
+    int col = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y, count = 0;
+    float cx = -2 + 3.0f * col / n, cy = -1.5f + 3.0f * row / n, x = 0, y = 0;
+    for (; count < 256 && x * x + y * y <= 4; ++count) {
+        float next = x * x - y * y + cx;
+        y = 2 * x * y + cy;
+        x = next;
+    }
+    counts[row * n + col] = count;
+}

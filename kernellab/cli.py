@@ -53,11 +53,10 @@ def _demo(arguments: argparse.Namespace) -> int:
 
     x, y = np.random.default_rng(0).standard_normal((2, _DEMO_SIZE), dtype=np.float32)
     expected = 2 * x + y
-    if kl.device().kind == "cuda":
-        saxpy(2.0, x, y, _DEMO_SIZE)
-        if not np.allclose(y, expected, rtol=1e-6, atol=1e-6):
-            raise KernelLabError(f"saxpy differs from NumPy by up to {np.abs(y - expected).max()}")
-        print(f"\nsaxpy matches NumPy on {_DEMO_SIZE:,} elements.")
+    saxpy(2.0, x, y, _DEMO_SIZE)
+    if not np.allclose(y, expected, rtol=1e-6, atol=1e-6):
+        raise KernelLabError(f"saxpy differs from NumPy by up to {np.abs(y - expected).max()}")
+    print(f"\nsaxpy matches NumPy on {_DEMO_SIZE:,} elements.")
     print(f"\n{saxpy.time(2.0, x, y, _DEMO_SIZE, bytes='12 * n', flops='2 * n')}")
 
     occupancy = saxpy.occupancy()

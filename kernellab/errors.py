@@ -95,6 +95,10 @@ class LaunchError(KernelLabError):
 class UnsupportedError(KernelLabError):
     """This device cannot do it."""
 
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
 
 class KernelFault(KernelLabError):
     """The kernel went wrong while it ran. What the device could not tell is None."""

@@ -31,7 +31,7 @@ def private_environment(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     """Runs the test on each device that is present."""
     monkeypatch.setenv("KERNELLAB_DEVICE", request.param)

@@ -15,7 +15,7 @@ def test_the_demo_reports_and_writes_its_plot(tmp_path):
     result = command("demo", "-o", str(tmp_path / "plot.png"))
     assert result.returncode == 0, result.stderr
     assert "% occupancy" in result.stdout
-    assert ("matches NumPy" in result.stdout) == (kl.device().kind == "cuda")
+    assert "matches NumPy" in result.stdout
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 

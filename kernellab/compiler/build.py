@@ -94,6 +94,8 @@ class Build:
     entries: tuple[Entry, ...]
     templates: tuple[Definition, ...]
     variables: dict[str, Global]
+    variable_types: dict[str, CType]
+    """By symbol, for shared and function-local variables too."""
     warnings: tuple[Diagnostic, ...]
 
     @property

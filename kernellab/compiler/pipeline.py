@@ -177,8 +177,10 @@ def _assemble(
             parameters = tuple(Parameter(key, layout.name, layout) for key, layout in layouts.items())
         entries.append(Entry(name, symbol, parameters, resources[symbol], module))
     variables = {item.name: item for item in _globals(module, debug)}
+    inner = (item.name for function in module.functions.values() for item in function.variables)
+    types = {symbol: ctype for symbol in (*module.variables, *inner) if debug and (ctype := debug.variable(symbol))}
     warnings = tuple(_diagnostics(output, request))
-    return Build(request, output.ptx, module, output.cubin, tuple(entries), templates, variables, warnings)
+    return Build(request, output.ptx, module, output.cubin, tuple(entries), templates, variables, types, warnings)
 
 
 def _globals(module: tree.Module, debug: DebugInfo | None) -> Iterator[Global]:

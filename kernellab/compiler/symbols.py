@@ -19,3 +19,12 @@ def readable(symbol: str) -> str:
         if not nested:
             break
     return "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL"))) or symbol
+
+
+def variable_name(symbol: str) -> str:
+    """`tile` for `_ZZ6matmulPfE4tile`, a variable inside a function. Others are named as by `readable`."""
+    for match in reversed(list(re.finditer(r"E(\d{1,4})", symbol))) if symbol.startswith("_ZZ") else ():
+        name, rest = symbol[match.end() :][: int(match[1])], symbol[match.end() + int(match[1]) :]
+        if len(name) == int(match[1]) and re.fullmatch(r"(_+\d+_?)?(\$\d+_)?", rest):
+            return name
+    return re.sub(r"\$\d+_$", "", readable(symbol))

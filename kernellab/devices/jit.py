@@ -43,7 +43,9 @@ def object_code(ir: str, level: int, *, optimise: bool = False) -> bytes:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
             if optimise:
-                passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+                tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+                tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+                passes = llvm.create_pass_builder(machine, tuning)
                 passes.getModulePassManager().run(module, passes)
             code = machine.emit_object(module)
         disk.put(key, code)

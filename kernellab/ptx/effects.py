@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kernellab.ptx.tree import TYPE_BITS, Address, Element, Function, Group, Instruction, Module, Name, Number, names
+from kernellab.ptx.flow import call_parts
+from kernellab.ptx.tree import TYPE_BITS, Address, Element, Function, Instruction, Module, Number, names
 
 _Node = tuple[str, str]
 """A function's name and a register or parameter in it."""
@@ -84,12 +85,8 @@ def _flows(function: Function, instruction: Instruction, functions: list[Functio
 
 
 def _call_flows(caller: Function, call: Instruction, functions: list[Function]) -> Iterator[tuple[_Node, _Node]]:
-    position = next((index for index, item in enumerate(call.operands) if isinstance(item, Name)), None)
-    if position is None:
-        return
-    target = next(names(call.operands[position]))
-    results = [name for item in call.operands[:position] for name in names(item)]
-    arguments = next((item.items for item in call.operands[position:] if isinstance(item, Group)), ())
+    returned_to, target, arguments = call_parts(call)
+    results = [name for item in returned_to for name in names(item)]
     direct = [function for function in functions if function.name == target]
     for callee in direct or [function for function in functions if not function.is_kernel]:
         for argument, parameter in zip(arguments, callee.parameters, strict=False):

@@ -273,3 +273,72 @@ def test_dlpack_arrays_work(saxpy, xp):
     y = xp.ones(4, "float32")
     saxpy(2.0, Foreign(y), Foreign(y), 4)
     assert kl.to_numpy(Foreign(y)).tolist() == [3] * 4
+
+
+def test_printf_formats_as_c_does(capsys):
+    kl.compile(r"""__global__ void k() {
+        printf("%5d|%-4x|%c|%s|%lld|%llu|%+.2e|%g|%*d|%%|%hd|%p\n", -3, 255, 'z', "text", -(1LL << 40), ~0ull, 1234.5,
+               0.1f, 3, 7, 70000, (void*)16);
+    }""").k[1, 1]()
+    expected = "   -3|ff  |z|text|-1099511627776|18446744073709551615|+1.23e+03|0.1|  7|%|4464|0x10\n"
+    assert capsys.readouterr().out == expected
+
+
+def test_hand_written_ptx_with_what_compilers_do_not_emit():
+    kernel = kl.compile(""".version 8.0
+        .target sm_75
+        .address_size 64
+        .const .u32 table[2][2] = {{10, 20}, {30}};
+        .global .f32 scale[] = {1.5, 2.0};
+        .func (.reg .u32 result) factorial(.reg .u32 n) {
+            .reg .pred done;
+            .reg .u32 less;
+            mov.u32 result, 1;
+            setp.le.u32 done, n, 1;
+            @done ret;
+            sub.u32 less, n, 1;
+            call (less), factorial, (less);
+            mul.lo.u32 result, less, n;
+        }
+        .visible .entry k(.param .u64 out) {
+            .shared .align 4 .u32 box[4];
+            .reg .v4 .u32 v;
+            .reg .u32 t, at;
+            .reg .u64 to;
+            .reg .f32 f;
+            .reg .pred p, q;
+            mov.u32 t, %tid.x;
+            mov.u32 v.x, 0;
+            setp.gt.u32 p|q, t, 0;
+            @!q call (v.x), factorial, (t);
+            mov.u32 at, table;
+            mad.lo.u32 at, t, 4, at;
+            ld.const.u32 v.y, [at];
+            ld.global.f32 f, scale[1];
+            mul.f32 f, f, 2.5;
+            cvt.rzi.u32.f32 v.z, f;
+            @q st.shared.u32 [box+8], 9;
+            bar.sync 0;
+            and.b32 at, t, 1;
+            targets: .branchtargets even, odd;
+            brx.idx at, targets;
+        odd: ld.shared.u32 v.w, box[2];
+            bra done;
+        even: mov.u32 v.w, WARP_SZ;
+        done: ld.param.u64 to, [out];
+            mad.wide.u32 to, t, 16, to;
+            st.v4.u32 [to], v;
+        }""").k[1, 4]
+    out = np.zeros((4, 4), "uint32")
+    kernel(out)
+    assert out.tolist() == [[0, 10, 5, 32], [1, 20, 5, 9], [2, 30, 5, 32], [6, 0, 5, 9]]
+
+
+def test_three_dimensional_grids_and_ragged_blocks(xp):
+    kernel = kl.compile("""__global__ void k(int* out) {
+        int x = blockIdx.x * 5 + threadIdx.x, y = blockIdx.y * 3 + threadIdx.y, z = blockIdx.z * 7 + threadIdx.z;
+        out[(z * gridDim.y * blockDim.y + y) * gridDim.x * blockDim.x + x] += z * 10000 + y * 100 + x;
+    }""").k[(2, 3, 4), (5, 3, 7)]
+    kernel(out := xp.zeros((28, 9, 10), "int32"))
+    z, y, x = np.indices(out.shape)
+    np.testing.assert_array_equal(kl.to_numpy(out), z * 10000 + y * 100 + x)

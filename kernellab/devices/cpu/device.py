@@ -9,7 +9,6 @@ import numpy as np
 from kernellab import targets
 from kernellab.compiler.build import Build
 from kernellab.devices.protocol import Image
-from kernellab.errors import UnsupportedError
 from kernellab.targets import Target
 
 
@@ -31,4 +30,6 @@ class CpuDevice:
         return build, self.target if build.arch == self.arch else targets.named(build.arch)
 
     def load(self, build: Build) -> Image:
-        raise UnsupportedError("Launching a kernel needs a GPU. Run `kernellab doctor` to see what was found.")
+        from kernellab.devices.cpu.image import CpuImage  # compiling and occupancy have no need of it
+
+        return CpuImage(build)

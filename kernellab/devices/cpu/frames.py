@@ -1,0 +1,73 @@
+"""Lays out a thread's local memory: a frame for each function, with its parameters and local variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kernellab.ptx.flow import call_parts
+from kernellab.ptx.tree import Function, Module, Name, Variable, names
+from kernellab.targets import round_up
+
+STACK_BYTES = 32 << 10
+"""For recursion and `alloca`, in each thread. A GPU's default is 1 KiB, and its frames are smaller."""
+ALIGN = 16
+RETURN_SLOT = 0
+"""Where a frame holds the number of the call to return to."""
+
+
+@dataclass
+class Frame:
+    function: Function
+    start: int | None
+    """None for a recursive function, whose frames are on the stack."""
+    offsets: dict[str, int] = field(default_factory=dict)
+    size: int = 8
+    saved: dict[str, int] = field(default_factory=dict)
+    """Where a recursive function keeps the registers of its outer call."""
+    returns: list[str] = field(default_factory=list)
+    """The label after each call of it."""
+
+    def add(self, size: int, align: int) -> int:
+        offset = round_up(self.size, align)
+        self.size = offset + size
+        return offset
+
+
+def callees(module: Module, functions: list[Function], target: str) -> list[Function]:
+    """The function that a call names or, for a call through a register, all whose address is taken."""
+    target = module.aliases.get(target, target)
+    if target in module.functions:
+        return [module.functions[target]]
+    taken = {name for variable in module.variables.values() for name in names(variable.initial)}
+    for function in functions:
+        moves = (item.operands[1] for item in function.instructions if item.opcode == "mov")
+        taken.update(source.text for source in moves if isinstance(source, Name))
+    return [function for function in functions if function.name in taken and not function.is_kernel]
+
+
+def call_order(module: Module, functions: list[Function]) -> tuple[list[Function], set[str]]:
+    """The defined functions, callees before their callers, and the names of those that can call themselves."""
+    calls = {
+        function.name: {
+            callee.name
+            for item in function.instructions
+            if item.opcode == "call"
+            for callee in callees(module, functions, call_parts(item)[1])
+        }
+        for function in functions
+    }
+    reach = {}
+    for name, direct in calls.items():
+        reach[name], pending = set(direct), list(direct)
+        while pending:
+            new = calls[pending.pop()] - reach[name]
+            reach[name] |= new
+            pending += new
+    defined = [function for function in functions if function.body is not None]
+    defined.sort(key=lambda function: (function.is_kernel, len(reach[function.name] | {function.name})))
+    return defined, {name for name in calls if name in reach[name]}
+
+
+def in_frame(function: Function) -> list[Variable]:
+    passed = () if function.is_kernel else (*function.parameters, *function.results)
+    return [*passed, *(item for item in function.variables if item.space in ("local", "param"))]

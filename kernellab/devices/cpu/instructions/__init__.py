@@ -1,0 +1,29 @@
+"""The semantics of PTX's instructions, a family to a module. Importing one registers it in `op.FAMILIES`."""
+
+from kernellab.devices.cpu.instructions import (
+    atomics,
+    bits,
+    comparison,
+    control,
+    conversion,
+    floats,
+    integers,
+    matrices,
+    memory,
+    video,
+    warp,
+)
+
+__all__ = [
+    "atomics",
+    "bits",
+    "comparison",
+    "control",
+    "conversion",
+    "floats",
+    "integers",
+    "matrices",
+    "memory",
+    "video",
+    "warp",
+]

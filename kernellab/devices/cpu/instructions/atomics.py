@@ -1,0 +1,114 @@
+"""Atomics, and the barrier objects that live in shared memory."""
+
+from __future__ import annotations
+
+from kernellab.devices.cpu.instructions.floats import extreme_of
+from kernellab.devices.cpu.instructions.formats import decode, encode, flushed, is_real, joined
+from kernellab.devices.cpu.instructions.memory import ignore_hints
+from kernellab.devices.cpu.ir import Cell, Value
+from kernellab.devices.cpu.op import NotImplementedForm, Op, instruction
+from kernellab.devices.cpu.state import WINDOW_SHIFT
+from kernellab.ptx.tree import TYPE_BITS
+
+_OPERATIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
+# An mbarrier's word: the phase's parity on top, then the arrivals that a phase needs, then those still pending.
+_PHASE, _EXPECTED, _COUNT_BITS = 63, 24, 20
+
+
+def combine(name: str, a: Value, b: Value) -> Value:
+    """An integer reduction's step."""
+    steps = {"add": a.__add__, "min": a.min, "max": a.max, "and": a.__and__, "or": a.__or__, "xor": a.__xor__}
+    return steps[name](b)
+
+
+def _real_update(name: str, type: str, old: Value, given: Value, flushes: Value) -> Value:
+    if type.endswith("x2"):
+        halves = ((old.field(low, 16), given.field(low, 16)) for low in (0, 16))
+        return joined([_real_update(name, type[:-2], a, b, flushes) for a, b in halves])
+
+    def flush(value: Value) -> Value:
+        return flushes.choose(flushed(value, type), value) if type == "f32" else value
+
+    a, b = flush(decode(old, type)), flush(decode(given, type))
+    return encode(flush(a + b) if name == "add" else extreme_of(name, a, b), type)
+
+
+@instruction("atom red")
+def atomic(op: Op) -> None:
+    ignore_hints(op)
+    op.has("noftz")
+    name, at, bits, code = op.pick(*_OPERATIONS) or "", int(op.form.opcode == "atom"), TYPE_BITS[op.type], op.code
+    if bits > 64:
+        raise NotImplementedForm
+    items = range(len(op.kinds(at + 1)))
+    with op.each_lane():
+        address, givens = op.address(at), [op.get(at + 1, item=item) for item in items]
+        start = op.checked(at, address, bits // 8 * len(items))
+        # A float32 sum flushes subnormals in global memory, and keeps them in shared.
+        in_global = (address >> WINDOW_SHIFT).eq(0) & int(not any("shared" in item for item in op.form.modifiers))
+        for item, given in enumerate(givens):
+            place = start.at(item * bits // 8)
+            seen = Cell(place.load(f"i{bits}", volatile=True).as_signed(given.signed))
+            with code.forever() as leave_if:
+                old = seen.value
+                if name in ("exch", "cas"):
+                    new = given if name == "exch" else old.eq(given).choose(op.get(at + 2), old)
+                elif name in ("inc", "dec"):
+                    new = (
+                        (old >= given).choose(0, old + 1)
+                        if name == "inc"
+                        else (old.eq(0) | (old > given)).choose(given, old - 1)
+                    )
+                else:
+                    new = (
+                        _real_update(name, op.type, old, given, in_global)
+                        if is_real(op.type)
+                        else combine(name, old, given)
+                    )
+                pair = code.emit(old, f"cmpxchg {place}, {old}, {new} seq_cst seq_cst")
+                seen.value = code.emit(old, f"extractvalue {{ {old.type}, i1 }} {pair.text}, 0")
+                leave_if(seen.value.eq(old))
+            if at:
+                op.put(old, 0, item)
+
+
+def _arrive(place: Value, count: Value, *, drop: bool) -> Value:
+    old = place.load("i64")
+    state = old - count - (count << _EXPECTED if drop else 0)
+    renewed = (state ^ 1 << _PHASE) + (state >> _EXPECTED & (1 << _COUNT_BITS) - 1)
+    place.store(state.resized(_COUNT_BITS).eq(0).choose(renewed, state))
+    return old
+
+
+@instruction("mbarrier")
+def barrier_object(op: Op) -> None:
+    """One thread of the host runs a whole block, so these need not be atomic."""
+    ignore_hints(op)
+    op.has("noComplete")
+    action = op.pick("init", "inval", "arrive", "arrive_drop", "test_wait", "try_wait", "pending_count")
+    if action is None:
+        raise NotImplementedForm
+    with op.each_lane():
+        if action == "pending_count":
+            op.put(op.get(1).resized(_COUNT_BITS))
+            return
+        at = int(action not in ("init", "inval"))
+        place = op.checked(at, op.address(at), 8)
+        if action == "init":
+            count = op.get(1, "u32").resized(64)
+            place.store(count << _EXPECTED | count)
+        elif action.startswith("arrive"):
+            count = op.get(2, "u32").resized(64) if op.kinds(2) else op.code.number(1, 64)
+            op.put(_arrive(place, count, drop=action == "arrive_drop"))
+        elif action.endswith("wait"):
+            phase = op.get(2, "u32").resized(1) if op.has("parity") else op.get(2).field(_PHASE, 1)
+            op.put(place.load("i64").field(_PHASE, 1).ne(phase))
+
+
+@instruction("cp", lambda op: op.form.modifiers[1] == "mbarrier")
+def arrive_after_copies(op: Op) -> None:
+    """The copies are done already. Without `.noinc`, the arrival cancels the count that it adds."""
+    ignore_hints(op)
+    op.ignore("async", "mbarrier", "arrive")
+    with op.each_lane():
+        _arrive(op.checked(0, op.address(0), 8), op.code.number(op.has("noinc"), 64), drop=False)

@@ -1,0 +1,105 @@
+"""Floating-point arithmetic. What PTX lets a GPU approximate is computed in double precision and rounded."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from kernellab.devices.cpu.instructions.formats import NARROW, by_halves, decode, encode, flushed, is_real, saturated
+from kernellab.devices.cpu.ir import Value
+from kernellab.devices.cpu.op import Op, elementwise
+
+LIBM = {"sin": "sin", "cos": "cos", "lg2": "log2", "ex2": "exp2", "tanh": "tanh"}
+_HIGH_WORD = -(1 << 32)
+
+_Function = Callable[..., Value]
+
+
+def _real(opcodes: str, *, vector: bool = True) -> Callable[[_Function], _Function]:
+    """Registers a function of the op and the decoded sources. Packing, `.ftz`, `.sat` and `.relu` are done here."""
+
+    def register(function: _Function) -> _Function:
+        def one(op: Op, type: str, sources: list[Value]) -> Value:
+            op.pick("rn")
+            ftz, values = op.has("ftz"), [decode(source, type) for source in sources]
+            result = function(op, *(flushed(value, type) if ftz else value for value in values))
+            if ftz:
+                result = flushed(decode(encode(result, type), type) if type in NARROW else result, type)
+            if op.has("relu"):
+                result = (result <= 0).choose(0, result)
+            return encode(saturated(result) if op.has("sat") else result, type)
+
+        covers = elementwise(opcodes, lambda op: is_real(op.type), vector=vector)
+        covers(lambda op: by_halves(op, functools.partial(one, op)))
+        return function
+
+    return register
+
+
+@_real("add sub mul")
+def arithmetic(op: Op, a: Value, b: Value) -> Value:
+    return a + b if op.form.opcode == "add" else a - b if op.form.opcode == "sub" else a * b
+
+
+@_real("fma mad")
+def fused(op: Op, a: Value, b: Value, c: Value) -> Value:
+    if op.type.removesuffix("x2") not in NARROW:
+        return a.intrinsic("fma", b, c)
+    # The product is exact in a double. Rounding the sum to odd lets it be rounded again without error.
+    product = a * b
+    total = product + c
+    share = total - product
+    lost = (product - (total - share)) + (c - share)
+    bits = total.as_bits()
+    odd = ((lost < 0) ^ (total < 0)).choose(bits - 1, bits) | 1
+    return lost.ne(0).choose(odd.as_float(), total)
+
+
+@_real("div")
+def divide(op: Op, a: Value, b: Value) -> Value:
+    if op.pick("approx", "full") == "approx":  # it multiplies by the reciprocal, which is flushed
+        return (abs(b) > 2.0**126).choose(a * flushed(1 / b, "f32"), a / b)
+    return a / b
+
+
+@_real("rcp sqrt rsqrt")
+def root(op: Op, a: Value) -> Value:
+    opcode = op.form.opcode
+    coarse = op.has("approx") and op.has("ftz") and op.type == "f64"  # these see and give only the upper word
+    value = (a.as_bits() & _HIGH_WORD).as_float() if coarse else a.resized(64) if opcode == "rsqrt" else a
+    value = value if opcode == "rcp" else value.intrinsic("sqrt")
+    value = value if opcode == "sqrt" else 1 / value
+    return a.is_nan.choose(a, (value.as_bits() & _HIGH_WORD).as_float()) if coarse else value.resized(a.bits)
+
+
+@_real(" ".join(LIBM), vector=False)
+def transcendental(op: Op, a: Value) -> Value:
+    op.has("approx")
+    wide = a.resized(64)
+    return op.code.call(LIBM[op.form.opcode], wide, wide).resized(a.bits)
+
+
+@_real("abs neg")
+def sign(op: Op, a: Value) -> Value:
+    return abs(a) if op.form.opcode == "abs" else -a
+
+
+@elementwise("copysign", vector=True)
+def copy_sign(op: Op) -> Value:
+    return op.get(2).intrinsic("copysign", op.get(1))
+
+
+def extreme_of(name: str, a: Value, b: Value, *, propagate: bool = False) -> Value:
+    """The min or max, where -0 is below +0. A NaN loses, or with `propagate` wins."""
+    tie = (a.as_bits() | b.as_bits() if name == "min" else a.as_bits() & b.as_bits()).as_float()
+    result = a.eq(b).choose(tie, a.min(b) if name == "min" else a.max(b))
+    return (a if propagate else b).is_nan.choose(a, result)
+
+
+@_real("min max")
+def extreme(op: Op, *values: Value) -> Value:
+    compared = map(abs, values) if op.has("abs") else values
+    result = functools.reduce(functools.partial(extreme_of, op.form.opcode, propagate=op.has("NaN")), compared)
+    if op.has("xorsign"):
+        return result.intrinsic("copysign", (values[0].as_bits() ^ values[1].as_bits()).as_float())
+    return result

@@ -1,0 +1,117 @@
+"""Narrow floats and packed words, in integer arithmetic: LLVM's own would need a run-time library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernellab.devices.cpu.ir import Value
+from kernellab.devices.cpu.op import Op
+from kernellab.ptx.tree import TYPE_BITS
+
+_DOUBLE_FRACTION, _DOUBLE_BIAS = 52, 1023
+
+
+@dataclass(frozen=True)
+class Format:
+    exponent: int
+    fraction: int
+    bits: int
+    has_infinity: bool = True
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent - 1) - 1
+
+    @property
+    def nan(self) -> int:
+        return (1 << self.exponent + self.fraction) - 1
+
+    @property
+    def largest(self) -> int:
+        return self.nan - ((1 << self.fraction) if self.has_infinity else 1)
+
+    @property
+    def padding(self) -> int:
+        return self.bits - 1 - self.exponent - self.fraction
+
+
+NARROW = {
+    "f16": Format(5, 10, 16),
+    "bf16": Format(8, 7, 16),
+    "tf32": Format(8, 10, 32),
+    "e4m3": Format(4, 3, 8, has_infinity=False),
+    "e5m2": Format(5, 2, 8),
+}
+
+
+def is_real(type: str) -> bool:
+    return type.removesuffix("x2") in (*NARROW, "f32", "f64")
+
+
+def decode(value: Value, type: str) -> Value:
+    """A float of any type as one that LLVM computes with: a narrow one becomes a double, exactly."""
+    if (form := NARROW.get(type)) is None:
+        return value if value.is_float else value.as_float()
+    bits = value.as_signed(False).resized(64) >> form.padding
+    size = bits & form.nan
+    result = (size << _DOUBLE_FRACTION - form.fraction).as_float() * 2.0 ** (_DOUBLE_BIAS - form.bias)
+    result = (size > form.largest).choose(float("nan"), result)
+    if form.has_infinity:
+        result = size.eq(form.largest + 1).choose(float("inf"), result)
+    return (bits > form.nan).choose(-result, result)
+
+
+def encode(value: Value, type: str, mode: str | None = None, *, finite: bool = False) -> Value:
+    """The bits of `value` in a float type. A narrow one is rounded by `mode`, and with `finite` never overflows."""
+    if type == "f64":
+        return value.resized(64).as_bits()
+    if type == "f32":  # a GPU has one NaN
+        value = value.resized(32)
+        return value.is_nan.choose(0x7FFFFFFF, value.as_bits())
+    form, value = NARROW[type], value.resized(64)
+    negative, size = value.as_bits().field(63, 1), abs(value).as_bits()
+    exponent, smallest = size >> _DOUBLE_FRACTION, _DOUBLE_BIAS - form.bias + 1
+    digits = size & (1 << _DOUBLE_FRACTION) - 1 | exponent.ne(0).resized(64) << _DOUBLE_FRACTION
+    shift = (smallest - exponent.min(smallest) + _DOUBLE_FRACTION - form.fraction).min(63)
+    kept, half = digits >> shift, 1 << shift - 1
+    rest = digits - (kept << shift)
+    outward = {"rz": negative.like(0), "rm": negative, "rp": ~negative}.get(mode or "")
+    nearer_above = rest >= half if mode == "rna" else rest + (kept & 1) > half
+    up = nearer_above if outward is None else outward & rest.ne(0)
+    result = (exponent.max(smallest) - smallest << form.fraction) + kept + up.resized(64)
+    to_infinity = negative.like(not finite) & (negative.like(1) if outward is None else outward | exponent.eq(0x7FF))
+    result = result.min(form.largest + to_infinity.resized(64)) | negative.resized(64) << form.exponent + form.fraction
+    return (value.is_nan.choose(form.nan, result) << form.padding).resized(form.bits)
+
+
+def flushed(value: Value, type: str) -> Value:
+    """A subnormal of the type as a zero of the same sign."""
+    bias = NARROW[type].bias if type in NARROW else 127 if type == "f32" else _DOUBLE_BIAS
+    return (abs(value) < 2.0 ** (1 - bias)).choose(value.like(0).intrinsic("copysign", value), value)
+
+
+def saturated(value: Value) -> Value:
+    return (value > 0).choose(value.min(1), 0)
+
+
+def clamped(value: Value, bits: int, signed: bool) -> Value:
+    """A wide signed integer, held to what a narrower type can be."""
+    low = -(1 << bits - 1) if signed else 0
+    return value.as_signed(True).max(low).min(low + (1 << bits) - 1)
+
+
+def joined(parts: Sequence[Value]) -> Value:
+    """The parts in one word, the first lowest."""
+    bits = parts[0].bits
+    words = [part.as_signed(False).resized(bits * len(parts)) << bits * index for index, part in enumerate(parts)]
+    return sum(words[1:], words[0])
+
+
+def by_halves(op: Op, function: Callable[[str, list[Value]], Value]) -> Value:
+    """Applies a function of a type and the sources to each half of a packed type, or once to a plain one."""
+    if not op.type.endswith("x2"):
+        return function(op.type, op.sources())
+    single, sources = op.type.removesuffix("x2"), op.sources()
+    bits = TYPE_BITS[op.type] // 2
+    return joined([function(single, [source.field(low, bits) for source in sources]) for low in (0, bits)])

@@ -1,0 +1,103 @@
+"""Integer arithmetic. A carry chain's flag is passed as a last operand."""
+
+from __future__ import annotations
+
+from kernellab.devices.cpu.instructions.formats import by_halves, clamped, is_real
+from kernellab.devices.cpu.ir import Value
+from kernellab.devices.cpu.op import Op, elementwise
+
+
+def _plain(op: Op) -> bool:
+    return not is_real(op.type) and "cc" not in op.form.modifiers
+
+
+def _wide(value: Value) -> Value:
+    return value.resized(2 * value.bits)
+
+
+def _product(op: Op, a: Value, b: Value) -> Value:
+    part = op.pick("lo", "hi", "wide")
+    if op.form.opcode.endswith("24"):
+        a, b = (_wide(value << 8 >> 8) for value in (a, b))
+        return (a * b).field(16 if part == "hi" else 0, 32)
+    if part == "lo":
+        return a * b
+    return _wide(a) * _wide(b) if part == "wide" else (_wide(a) * _wide(b)).field(a.bits, a.bits)
+
+
+def _sum(op: Op, a: Value, b: Value, *, subtract: bool = False) -> Value:
+    if op.has("sat"):
+        return clamped(_wide(a) - _wide(b) if subtract else _wide(a) + _wide(b), a.bits, a.signed).resized(a.bits)
+    return a - b if subtract else a + b
+
+
+@elementwise("add sub", _plain, vector=True)
+def add(op: Op) -> Value:
+    return by_halves(op, lambda type, sources: _sum(op, *sources, subtract=op.form.opcode == "sub"))
+
+
+@elementwise("mul mul24", _plain, vector=True)
+def multiply(op: Op) -> Value:
+    return _product(op, *op.sources())
+
+
+@elementwise("mad mad24", _plain, vector=True)
+def multiply_add(op: Op) -> Value:
+    product = _product(op, op.get(1), op.get(2))
+    return _sum(op, product, op.get(3, f"{op.type[0]}{product.bits}"))
+
+
+@elementwise("addc subc madc")
+@elementwise("add sub mad", lambda op: "cc" in op.form.modifiers)
+def with_carry(op: Op) -> Value:
+    opcode, flag = op.form.opcode, len(op.form.operands) - 1
+    a, b = op.get(1), op.get(2)
+    if opcode.startswith("mad"):
+        a, b = _product(op, a, b), op.get(3)
+    # As in the hardware, a subtraction adds the complement, so its flag is set when there is no borrow.
+    subtract = opcode.startswith("sub")
+    wide_a, wide_b = (_wide(value.as_signed(False)) for value in (a, ~b if subtract else b))
+    total = wide_a + wide_b + (op.get(flag, "pred").resized(wide_a.bits) if opcode.endswith("c") else int(subtract))
+    if op.has("cc"):
+        op.put(total.field(a.bits, 1), flag)
+    return total.resized(a.bits)
+
+
+@elementwise("div rem", _plain)
+def divide(op: Op) -> Value:
+    a, b = op.sources()
+    # Either of these would raise SIGFPE. PTX leaves a zero divisor's result open, and GPUs give all ones.
+    by_minus_one = b.eq(-1) & int(b.signed)
+    safe = (b.eq(0) | by_minus_one).choose(1, b)
+    result = by_minus_one.choose(-a, a // safe) if op.form.opcode == "div" else a % safe
+    return b.eq(0).choose(-1, result)
+
+
+@elementwise("abs neg", _plain, vector=True)
+def sign(op: Op) -> Value:
+    return abs(op.get(1)) if op.form.opcode == "abs" else -op.get(1)
+
+
+@elementwise("min max", _plain, vector=True)
+def extreme(op: Op) -> Value:
+    def one(type: str, sources: list[Value]) -> Value:
+        a, b = sources
+        result = a.min(b) if op.form.opcode == "min" else a.max(b)
+        return result.max(0) if op.has("relu") else result
+
+    return by_halves(op, one)
+
+
+@elementwise("sad")
+def absolute_difference(op: Op) -> Value:
+    a, b, c = op.sources()
+    return a.max(b) - a.min(b) + c
+
+
+@elementwise("dp4a dp2a")
+def dot_product(op: Op) -> Value:
+    a, b, total = op.get(1, op.types[0]), op.get(2, op.types[1]), op.get(3, "b32")
+    count, first = int(op.form.opcode[2]), 2 * (op.pick("lo", "hi") == "hi")
+    for index in range(count):
+        total += a.field(32 // count * index, 32 // count).resized(32) * b.field(8 * (first + index), 8).resized(32)
+    return total

@@ -1,0 +1,75 @@
+"""Exchanges within a warp.
+
+Lowering has each lane post its value in a register that is kept for the purpose, and meet the others before and after
+the exchange. So these only read, and the lanes of an exchange may be in different arms of a branch.
+"""
+
+from __future__ import annotations
+
+from kernellab.devices.cpu.instructions.atomics import combine
+from kernellab.devices.cpu.ir import Cell, Value
+from kernellab.devices.cpu.op import NotImplementedForm, Op, elementwise, instruction
+from kernellab.targets import WARP
+
+
+def _members(op: Op) -> Value:
+    return op.get(len(op.form.operands) - 1, "b32") & op.warp["alive"] if op.has("sync") else op.mask
+
+
+def _also(op: Op, predicate: Value) -> None:
+    if len(op.kinds(0)) > 1:
+        op.put(predicate, 0, 1)
+
+
+@elementwise("shfl")
+def shuffle(op: Op) -> Value:
+    assert op.lane is not None
+    op.has("sync")
+    lane, b, c, mode = op.lane.as_signed(True), op.get(2) & 31, op.get(3), op.pick("up", "down", "bfly", "idx")
+    segment = c >> 8 & 31
+    limit = lane & segment | c & 31 & ~segment
+    source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": lane & segment | b & ~segment}[mode or ""]
+    valid = source >= limit if mode == "up" else source <= limit
+    _also(op, valid)
+    return op.get(1, lane=valid.choose(source, lane))
+
+
+@elementwise("vote")
+def vote(op: Op) -> Value:
+    members = _members(op)
+    ayes = op.lanes_where(1) & members
+    outcomes = {"ballot": ayes, "any": ayes.ne(0), "all": ayes.eq(members), "uni": ayes.eq(0) | ayes.eq(members)}
+    return outcomes[op.pick(*outcomes) or ""]
+
+
+@instruction("match")
+def match(op: Op) -> None:
+    everyone = op.get(1)
+    with op.each_lane():
+        members = _members(op)
+        same = everyone.eq(op.get(1)).as_mask() & members
+        _also(op, same.eq(members))
+        op.put(same if op.pick("any", "all") == "any" else same.eq(members).choose(members, 0))
+
+
+@elementwise("redux")
+def reduce(op: Op) -> Value:
+    assert op.lane is not None
+    if op.type == "f32":
+        raise NotImplementedForm
+    name, total = op.pick("add", "min", "max", "and", "or", "xor") or "", Cell(op.get(1))
+    with op.code.set_bits(_members(op) & ~(1 << op.lane)) as other:
+        total.value = combine(name, total.value, op.get(1, lane=other))
+    return total.value
+
+
+@elementwise("elect")
+def elect(op: Op) -> Value:
+    leader = _members(op).count("cttz")
+    _also(op, leader.eq(op.lane))
+    return leader
+
+
+@instruction("activemask")
+def active_mask(op: Op) -> None:
+    op.put(op.mask.spread(WARP))

@@ -1,0 +1,113 @@
+"""The memory of one launch: what exists, where it is, and which of it each access may touch."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernellab.devices.cpu.state import SPACES, WINDOW_SHIFT, WINDOWS, Span
+from kernellab.devices.cpu.steps import Access, Listing
+from kernellab.devices.cpu.variables import Variables, aligned_zeros, pack
+from kernellab.devices.faults import Region
+from kernellab.launch.arguments import ArrayArgument
+from kernellab.launch.plan import Launch
+from kernellab.launch.staging import HostBuffer, host_buffers
+from kernellab.ptx.origins import Origin, Slot
+from kernellab.ptx.tree import Variable
+from kernellab.targets import round_up
+
+_ARRAY_ALIGN = 16  # kernels cast arrays to float4 and the like, trusting a GPU allocation's alignment
+
+
+class Memory:
+    def __init__(self, launch: Launch, listing: Listing, variables: Variables, heap: NDArray[np.uint8] | None) -> None:
+        module, arguments = launch.build.module, launch.arguments
+        functions, reachable = module.reachable(launch.entry.symbol)
+        self.local_bytes = round_up(listing.local_bytes, 16)
+        self.regions: dict[Origin, Region] = {}
+        self._copies: list[tuple[HostBuffer, NDArray[np.uint8]]] = []
+        self._buffers = host_buffers(arguments.arrays)
+        self.packed = arguments.with_addresses(
+            {k: v for buffer in self._buffers for k, v in self._place(buffer).items()}
+        )
+
+        declared = [*reachable, *(item for function in functions for item in function.variables)]
+        shared = [item for item in declared if item.space == "shared"]
+        addresses, static = pack(item for item in shared if item.linkage != "extern")
+        dynamic = round_up(static, max([16, *(item.alignment for item in shared if item.linkage == "extern")]))
+        self.shared_bytes = dynamic + launch.shared
+        addresses |= {item: dynamic for item in shared if item.linkage == "extern"}
+
+        offsets, size = pack(functions[0].parameters)
+        self.parameters = aligned_zeros(size)
+        for (variable, offset), data in zip(offsets.items(), self.packed, strict=True):
+            self.parameters[offset:][: variable.size] = np.frombuffer(
+                data.ljust(variable.size, b"\0")[: variable.size], np.uint8
+            )
+        self.constants = variables.memory["const"]
+        self.addresses: dict[Variable, int] = addresses | offsets | listing.local_addresses | variables.addresses
+        for variable, address in self.addresses.items():
+            region = Region.of_variable(launch, variable, address)
+            self.regions[variable] = replace(region, space="local") if variable in listing.local_addresses else region
+
+        self.grid_barrier = aligned_zeros(8)
+        self._others = [
+            Region("the thread's local memory", "local", 0, self.local_bytes, is_array=False),
+            Region("the block's shared memory", "shared", 0, self.shared_bytes, is_array=False),
+        ]
+        for name, extra in (("the grid's barrier", self.grid_barrier), ("the device heap", heap)):
+            if extra is not None:
+                self._others.append(Region(name, "global", extra.ctypes.data, extra.size, is_array=False))
+
+    def _place(self, buffer: HostBuffer) -> dict[ArrayArgument, int]:
+        data, align = buffer.data, max(_ARRAY_ALIGN, *(item.align for item in buffer.offsets))
+        if (data.ctypes.data - buffer.padding) % align:
+            data = aligned_zeros(data.size + buffer.padding)[buffer.padding :]
+            data[:] = buffer.data
+            self._copies.append((buffer, data))
+        addresses = {item: data.ctypes.data + offset for item, offset in buffer.offsets.items()}
+        for item, address in addresses.items():
+            self.regions[Slot(item.position, item.offset)] = Region.of_argument(item, address, item.array.writable)
+        return addresses
+
+    def write_back(self) -> None:
+        for buffer, data in self._copies:
+            for item in buffer.written:
+                buffer.bytes_of(item)[:] = data[buffer.offsets[item] :][: item.array.nbytes]
+        for buffer in self._buffers:
+            buffer.write_back()
+
+    def candidates(self, access: Access) -> list[Region]:
+        """Its origins' regions. A pointer that cannot be traced is held against all that its space has."""
+        traced = [self.regions[origin] for origin in access.origins if origin in self.regions]
+        lost = any(isinstance(origin, Variable) and origin not in self.regions for origin in access.origins)
+        traced = [region for region in traced if access.space in (None, region.space)]
+        if traced and not lost:
+            return sorted(traced, key=lambda region: region.start)
+        everything = [region for region in self.regions.values() if region.space not in ("local", "shared")]
+        return [region for region in (*everything, *self._others) if access.space in (None, region.space)]
+
+    def spans(self, access: Access) -> ctypes.Array[Span]:
+        spans = []
+        for region in self.candidates(access):
+            if access.op == "load" or (region.writable and region.space != "param"):
+                window = WINDOWS[region.space] if access.space is None else 0
+                stride = self.local_bytes if region.space == "local" else 0
+                spans.append(Span(window + region.start, region.size, -window, SPACES.index(region.space), stride))
+        spans = spans or [Span()]
+        spans[-1].is_last = 1
+        return (Span * len(spans))(*spans)
+
+
+def split_generic(address: int) -> tuple[str, int]:
+    """A generic address's space, and its address there, which is negative just below the window."""
+    index = (address + (1 << WINDOW_SHIFT - 1)) % 2**64 >> WINDOW_SHIFT
+    space = SPACES[index] if index < len(SPACES) else "global"
+    return space, signed(address - WINDOWS[space])
+
+
+def signed(address: int) -> int:
+    return (address + 2**63) % 2**64 - 2**63

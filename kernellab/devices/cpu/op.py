@@ -1,0 +1,268 @@
+"""What an instruction's semantics are written against: its modifiers, its operands and the warp."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kernellab.devices.cpu.ir import Cell, Code, Record, Value
+from kernellab.devices.cpu.state import Block, Span, Status, Warp
+from kernellab.ptx.tree import TYPE_BITS
+from kernellab.targets import WARP
+
+SIGNATURE = "(ptr %at, ptr %warp, i32 %mask, i32 %group)"
+"""`group` is the lanes that run together, and `mask` those of them that the instruction's guard lets through."""
+
+_TYPES = {*TYPE_BITS, "e4m3", "e5m2"}
+# fenv.h's values.
+_X86 = platform.machine() in ("x86_64", "AMD64")
+_ROUNDING = {"rm": 0x400, "rp": 0x800, "rz": 0xC00} if _X86 else {"rp": 1 << 22, "rm": 2 << 22, "rz": 3 << 22}
+
+
+class NotImplementedForm(Exception):
+    """The CPU device has no semantics for this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """How one word of an instruction is to be read."""
+
+    what: str
+    """ "register" (the word is its offset in the warp), "constant" or "sink"."""
+    bits: int = 64
+    """Of a register. A predicate has 1, and is stored as a mask."""
+    negated: bool = False
+    selector: str = ""
+    """The `b0` or `h1` of a video instruction's operand."""
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """An instruction less its registers' numbers and its constants' values.
+
+    An operand has several kinds if it is a vector or a pair. An address has three: base, offset and spans.
+    """
+
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[tuple[Kind, ...], ...]
+
+    @property
+    def words(self) -> int:
+        return 1 + sum(map(len, self.operands))
+
+
+class Op:
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.code = code = Code()
+        self.types = [item for item in form.modifiers if item in _TYPES]
+        self.unread = [item for item in form.modifiers if item not in _TYPES]
+        self.constant_types: dict[int, str] = {}
+        """For each word that is a constant, the type that it is read as."""
+        self.here = Value(code, "ptr", "%at")
+        self.warp = Record(Value(code, "ptr", "%warp"), Warp)
+        self.mask, self.group = Value(code, "i32", "%mask"), Value(code, "i32", "%group")
+        self.lane: Value | None = None
+
+    @property
+    def type(self) -> str:
+        return self.types[-1]
+
+    @property
+    def block(self) -> Record:
+        return Record(self.warp["block"], Block)
+
+    def pick(self, *choices: str) -> str | None:
+        """Which of these modifiers the instruction has. One that nothing asks for makes it unsupported."""
+        found = next((item for item in self.form.modifiers if item in choices), None)
+        self.unread = [item for item in self.unread if item != found]
+        return found
+
+    def has(self, modifier: str) -> bool:
+        return self.pick(modifier) is not None
+
+    def ignore(self, *prefixes: str) -> None:
+        self.unread = [item for item in self.unread if item.partition("::")[0] not in prefixes]
+
+    def kinds(self, operand: int) -> tuple[Kind, ...]:
+        return self.form.operands[operand] if operand < len(self.form.operands) else ()
+
+    def _word(self, operand: int, item: int) -> int:
+        return 1 + sum(map(len, self.form.operands[:operand])) + item
+
+    def _register(self, operand: int, item: int) -> Value:
+        return self.warp.address.at(self.here.at(8 * self._word(operand, item)).load("i64"))
+
+    def uniform(self, operand: int, item: int = 0) -> Value:
+        """A constant's whole word, or a predicate's whole mask."""
+        kind = self.kinds(operand)[item]
+        if kind.what == "constant":
+            return self.here.at(8 * self._word(operand, item)).load("i64")
+        return self._register(operand, item).load("i32") ^ -kind.negated
+
+    def lanes_where(self, operand: int) -> Value:
+        """The mask of the lanes where a predicate holds."""
+        word = self.uniform(operand)
+        return word.ne(0).as_signed(True).resized(32).as_signed(False) if word.bits == 64 else word
+
+    def get(self, operand: int, type: str | None = None, item: int = 0, lane: Value | None = None) -> Value:
+        """For all lanes, or within `each_lane` for one. Floats narrower than 32 bits come as their bits."""
+        type, lane, kind = type or self.type, lane or self.lane, self.kinds(operand)[item]
+        lanes, bits = 1 if lane else WARP, TYPE_BITS[type]
+        if kind.what == "constant":
+            self.constant_types[self._word(operand, item)] = type
+            word = self.uniform(operand, item)
+            value = (word.ne(0) if bits == 1 else word.resized(bits)).spread(lanes)
+        elif kind.bits == 1:
+            mask = self.uniform(operand, item)
+            value = (mask >> lane).resized(1) if lane else mask.as_lanes()
+        else:
+            place = self._register(operand, item)
+            value = (place.at(lane * (kind.bits // 8)) if lane else place).load(f"i{kind.bits}", lanes).resized(bits)
+        return value.as_float() if type in ("f32", "f64") else value.as_signed(type[0] == "s")
+
+    def sources(self, type: str | None = None) -> list[Value]:
+        return [self.get(operand, type) for operand in range(1, len(self.form.operands))]
+
+    def put(self, value: Value, operand: int = 0, item: int = 0) -> None:
+        """A register that is wider than the value gets it extended, by its sign if it is signed."""
+        kind = self.kinds(operand)[item]
+        if kind.what == "sink":
+            return
+        place, lane = self._register(operand, item), self.lane
+        if kind.bits == 1:
+            changed = (1 << lane) if lane else self.mask
+            bits = value.as_signed(False).resized(32) << lane if lane else value.spread(WARP).as_mask()
+            place.store(place.load("i32") & ~changed | bits & changed)
+            return
+        value = (value.as_bits() if value.is_float else value).resized(kind.bits)
+        if lane:
+            place.at(lane * (kind.bits // 8)).store(value)
+        else:
+            place.store(self.mask.as_lanes().choose(value.spread(WARP), place.load(value.element, WARP)))
+
+    @contextmanager
+    def each_lane(self) -> Iterator[Value]:
+        with self.code.set_bits(self.mask) as self.lane:
+            yield self.lane
+        self.lane = None
+
+    @contextmanager
+    def rounding(self, mode: str | None) -> Iterator[None]:
+        """LLVM ignores a requested rounding, so set the processor's. Read and write the operands inside."""
+        if mode in _ROUNDING:
+            self.code.call("fesetround", self.mask, self.code.number(_ROUNDING[mode]))
+        yield
+        if mode in _ROUNDING:
+            self.code.call("fesetround", self.mask, self.code.number(0))
+
+    # Control. A program counter is a byte offset into the code.
+
+    @property
+    def next_pc(self) -> Value:
+        return (self.here.as_bits() - self.warp["code"].as_bits()).resized(32) + 8 * self.form.words
+
+    def jump(self, to: Value, mask: Value | None = None) -> None:
+        arguments = f"{to}, {self.warp.address}, {mask or self.group}, {self.group}"
+        self.code.end(f"musttail call void {to.load('ptr').text}({arguments})\nret void")
+
+    def go_on(self, mask: Value | None = None) -> None:
+        self.jump(self.here.at(8 * self.form.words), mask)
+
+    def park(self, lanes: Value, pc: Value) -> None:
+        pcs = self.warp.place("pcs")[0]
+        pcs.store(lanes.as_lanes().choose(pc.spread(WARP), pcs.load("i32", WARP)))
+
+    def leave(self) -> None:
+        """Return to the scheduler. The group has to be parked, or dead."""
+        self.code.end("ret void")
+
+    def halt(self, status: Status, lanes: Value | None = None) -> None:
+        """Hand the block back to Python."""
+        block = self.block
+        block["status"], block["at"], block["lanes"] = status, self.here, lanes or self.mask
+        self.leave()
+
+    # Memory.
+
+    def address(self, operand: int, lane: Value | None = None) -> Value:
+        base = self.kinds(operand)[0]
+        bits = 32 if base.what == "register" and base.bits <= 32 else 64
+        address = self.get(operand, f"s{bits}", lane=lane) + self.uniform(operand, 1).resized(bits)
+        return address.resized(64).as_signed(False)
+
+    def find_span(self, operand: int, address: Value, size: Value | int) -> tuple[Record, Value]:
+        """The span that holds one address, and whether there is one."""
+        cursor = Cell(self.uniform(operand, 2).as_pointer())
+        with self.code.forever() as leave_if:
+            span = Record(cursor.value, Span)
+            leave_if((found := holds(span, address, size)) | span["is_last"].ne(0))
+            cursor.value = span.address.at(ctypes.sizeof(Span))
+        return span, found
+
+    def on_host(self, span: Record, address: Value, lane: Value) -> Value:
+        return address + (span["shift"] + self.warp["bases", span["space"]]) + lane.resized(64) * span["lane_stride"]
+
+    def checked(self, operand: int, address: Value, size: int, used: Value | None = None) -> Value:
+        """Within `each_lane`: the host's pointer for an access, which faults if it is out of bounds or misaligned."""
+        assert self.lane is not None
+        span, found = self.find_span(operand, address, used or size)
+        with self.code.when(~found | (address & min(size, 16) - 1).ne(0)):
+            block = self.block
+            block["address"], block["access_operand"] = address, operand
+            block["access_size"] = size if used is None else used.resized(32)
+            self.halt(Status.BAD_ACCESS, 1 << self.lane)
+        return self.on_host(span, address, self.lane).as_pointer()
+
+
+def holds(span: Record, address: Value, size: Value | int) -> Value:
+    room = span["size"]
+    return (address - span["start"] <= room - size) & (room >= size)
+
+
+Semantics = Callable[[Op], None]
+FAMILIES: dict[str, list[tuple[Callable[[Op], bool], Semantics]]] = {}
+"""For each opcode: its semantics, each with the test for the forms that it covers."""
+
+
+def instruction(opcodes: str, covers: Callable[[Op], bool] = lambda op: True) -> Callable[[Semantics], Semantics]:
+    """Registers semantics that loop over the lanes by themselves, or work on all at once."""
+
+    def register(semantics: Semantics) -> Semantics:
+        for opcode in opcodes.split():
+            FAMILIES.setdefault(opcode, []).append((covers, semantics))
+        return semantics
+
+    return register
+
+
+def elementwise(
+    opcodes: str, covers: Callable[[Op], bool] = lambda op: True, *, vector: bool = False
+) -> Callable[[Callable[[Op], Value]], Callable[[Op], Value]]:
+    """Registers semantics that give each lane's result from its own operands.
+
+    With `vector`, plain types are done for all lanes at once. That runs faster, and takes longer to compile.
+    """
+
+    def register(result: Callable[[Op], Value]) -> Callable[[Op], Value]:
+        def semantics(op: Op) -> None:
+            native = bool(op.types) and op.types[0] in ("f32", "f64", "f32x2")
+            with op.rounding(op.pick("rn", "rz", "rm", "rp") if native else None):
+                if (
+                    vector
+                    and all(item in ("pred", "f32", "f64") or item[1:] in ("16", "32", "64") for item in op.types)
+                    and "f16" not in op.types
+                ):
+                    op.put(result(op))
+                else:
+                    with op.each_lane():
+                        op.put(result(op))
+
+        instruction(opcodes, covers)(semantics)
+        return result
+
+    return register

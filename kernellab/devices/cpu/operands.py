@@ -1,0 +1,151 @@
+"""Resolves the names in one function's operands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from kernellab.devices.cpu.frames import Frame
+from kernellab.devices.cpu.op import NotImplementedForm
+from kernellab.devices.cpu.steps import Access, Item, Late, Register
+from kernellab.ptx.origins import trace
+from kernellab.ptx.tree import (
+    TYPE_BITS,
+    Address,
+    Element,
+    Group,
+    Instruction,
+    Module,
+    Name,
+    Number,
+    Operand,
+    Variable,
+)
+
+PER_THREAD = (
+    "%tid.x",
+    "%tid.y",
+    "%tid.z",
+    "%laneid",
+    "%warpid",
+    *(f"%lanemask_{x}" for x in ("eq", "le", "lt", "ge", "gt")),
+)
+PER_LAUNCH = re.compile(
+    r"%(ntid|nctaid)\.[xyz]|%(nwarpid|nsmid|smid|gridid|dynamic_smem_size|total_smem_size|envreg\d+)"
+)
+_CLOCKS = {"%clock": 0, "%clock64": 0, "%globaltimer": 0, "%globaltimer_lo": 0, "%clock_hi": 32, "%globaltimer_hi": 32}
+_COMPONENTS = dict(zip("xyzwrgba", [0, 1, 2, 3] * 2, strict=True))
+_FIRST_FUNCTION_ADDRESS = 0x7F00
+
+
+def function_address(module: Module, name: str) -> int:
+    return _FIRST_FUNCTION_ADDRESS + 16 * list(module.functions).index(module.aliases.get(name, name))
+
+
+class Resolver:
+    """`emit(mnemonic, *operands)` adds a step, and `temporary(bits)` makes a register."""
+
+    def __init__(
+        self, module: Module, frame: Frame, emit: Callable[..., None], temporary: Callable[[int], Register]
+    ) -> None:
+        self.module, self.frame, self.emit, self.temporary = module, frame, emit, temporary
+        function = frame.function
+        declared = (*module.variables.values(), *function.parameters, *function.results, *function.variables)
+        self.variables = {item.name: item for item in declared if item.count is None}
+        self.ranges = {item.name: item for item in declared if item.count is not None}
+        self.origins = trace(module, function)
+        self.frame_pointer = Register(f"{function.name} frame", 64)
+
+    def variable(self, name: str) -> Variable | None:
+        if name in self.variables:
+            return self.variables[name]
+        stems = (name[:cut] for cut in range(len(name.rstrip("0123456789")), len(name)))
+        return next((self.ranges[stem] for stem in stems if stem in self.ranges), None)
+
+    def items(self, operand: Operand) -> tuple[Item, ...]:
+        match operand:
+            case Group(_, inner):
+                return tuple(item for each in inner for item in self.items(each))
+            case Number():
+                return (operand,)
+            case Element():
+                return (self._sum(*self.place(operand)),)
+            case Name():
+                return self._named(operand)
+        raise NotImplementedForm
+
+    def _named(self, operand: Name) -> tuple[Item, ...]:
+        name, _, suffix = operand.text.partition(".")
+        variable = self.variable(name)
+        if variable is None:
+            return self._special(operand.text)
+        if variable.space != "reg":
+            return (self._sum(*self.place(Address(name, operand.offset))),)
+        register = Register(f"{self.frame.function.name} {name}", TYPE_BITS[variable.type], operand.negated)
+        if variable.vector == 1:
+            return (self._sum(replace(register, selector=suffix), Number(operand.offset)),)
+        chosen = [_COMPONENTS[suffix]] if suffix else range(variable.vector)
+        return tuple(replace(register, name=f"{register.name}.{index}") for index in chosen)
+
+    def _special(self, name: str) -> tuple[Item, ...]:
+        if name == "_":
+            return (None,)
+        if name in PER_THREAD:
+            return (Register(name, 32),)
+        if PER_LAUNCH.fullmatch(name):
+            return (Late(name),)
+        if name in self.module.functions or name in self.module.aliases:
+            return (Number(function_address(self.module, name)),)
+        if name in ("%tid", "%ntid", "%ctaid", "%nctaid"):
+            return (*(self._special(f"{name}.{axis}")[0] for axis in "xyz"), Number(0))
+        if name in _CLOCKS:
+            self.emit("_clock", result := self.temporary(64), Number(_CLOCKS[name]))
+        elif name in ("%ctaid.x", "%ctaid.y", "%ctaid.z"):
+            self.emit("_ctaid", result := self.temporary(32), Number("xyz".index(name[-1])))
+        else:
+            raise NotImplementedForm(name)
+        return (result,)
+
+    def _sum(self, base: Item, offset: Item) -> Item:
+        if offset == Number(0):
+            return base
+        if base == Number(0):
+            return offset
+        bits = base.bits if isinstance(base, Register) else 64
+        self.emit(f"add.u{bits}", result := self.temporary(bits), base, offset)
+        return result
+
+    def place(self, operand: Address | Element) -> tuple[Item, Item]:
+        """A base and a constant offset, whose sum is the address in its own space."""
+        if isinstance(operand, Element):
+            size = self.variables[operand.array].itemsize
+            if isinstance(index := operand.index, Number):
+                return self.place(Address(operand.array, int(index.value) * size))
+            self.emit("mul.wide.s32", scaled := self.temporary(64), *self.items(index), Number(size))
+            return self._sum(scaled, self._sum(*self.place(Address(operand.array)))), Number(0)
+        if operand.rest:
+            raise NotImplementedForm
+        variable = None if operand.base is None else self.variable(operand.base)
+        if operand.base is None or variable is None or variable.space == "reg":
+            return Number(0) if operand.base is None else self.items(Name(operand.base))[0], Number(operand.offset)
+        if variable.name not in self.frame.offsets:
+            return Number(0), Late(variable, operand.offset)
+        offset = self.frame.offsets[variable.name] + operand.offset
+        return (
+            (self.frame_pointer, Number(offset))
+            if self.frame.start is None
+            else (Number(0), Number(self.frame.start + offset))
+        )
+
+    def address(self, instruction: Instruction, position: int, space: str | None, op: str) -> tuple[Item, ...]:
+        operand = instruction.operands[position]
+        assert isinstance(operand, Address | Element)
+        origins = self.origins.get((id(instruction), position), frozenset())
+        named = self.variable((operand.array if isinstance(operand, Element) else operand.base) or "")
+        if space is None and named is not None and named.space != "reg":
+            space = named.space
+        if space == "param":  # only a kernel's own parameters are not in a frame
+            own = self.frame.function.parameters if self.frame.function.is_kernel else ()
+            space = "param" if own and (named in own or named is None or named.space == "reg") else "local"
+        return (*self.place(operand), Access(space, origins, op))

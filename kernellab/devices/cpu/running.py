@@ -1,0 +1,139 @@
+"""Runs one launch on all cores."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import threading
+import time
+from collections import deque
+from contextlib import ExitStack
+from typing import Any
+
+from kernellab.devices.cpu import forms
+from kernellab.devices.cpu.assembly import Executable
+from kernellab.devices.cpu.heap import Heap
+from kernellab.devices.cpu.memory import Memory
+from kernellab.devices.cpu.seat import Seat
+from kernellab.devices.cpu.services import Services
+from kernellab.devices.cpu.state import Grid, Span, Status
+from kernellab.devices.cpu.steps import Access, Late
+from kernellab.errors import KernelFault
+from kernellab.launch.plan import Launch
+from kernellab.ptx.tree import TYPE_BITS, Variable
+
+_QUIET_SECONDS = 2.0
+_POLL_SECONDS = 0.05
+_SEAT_BUDGET = 48 << 20  # for the blocks that are started while others wait, in a launch that is not cooperative
+
+
+class Run:
+    def __init__(self, launch: Launch, executable: Executable, memory: Memory, heap: Heap | None) -> None:
+        self.launch, self.executable, self.memory = launch, executable, memory
+        self.blocks = math.prod(launch.grid)
+        self.grid = Grid(blocks=self.blocks, dims=launch.grid)
+        self.code = executable.words.copy()
+        self._spans: list[ctypes.Array[Span]] = []
+        for blank, positions in executable.blanks.items():
+            self.code[positions] = self._fill(blank) % 2**64
+        self.services = Services(launch, executable, memory, heap, self.code.ctypes.data)
+        self._run = forms.run_function()
+        self._failures: list[tuple[int, BaseException]] = []
+        self._seat_bytes = 0
+
+    def _fill(self, blank: Late | Access) -> int:
+        if isinstance(blank, Access):
+            self._spans.append(self.memory.spans(blank))
+            return ctypes.addressof(self._spans[-1])
+        if isinstance(blank.what, Variable):
+            return self.memory.addresses[blank.what] + blank.offset
+        if isinstance(blank.what, tuple):
+            position, offset, kind = blank.what
+            data = self.memory.packed[position][offset:][: TYPE_BITS[kind] // 8]
+            return int.from_bytes(data, "little", signed=kind[0] == "s")
+        launch, (name, _, axis) = self.launch, blank.what.partition(".")
+        if axis:
+            return (launch.block if name == "%ntid" else launch.grid)["xyz".index(axis)]
+        barrier = self.memory.grid_barrier.ctypes.data if launch.spec.cooperative else 0
+        return {
+            "%nwarpid": launch.scope.target.warps_per_sm,
+            "%nsmid": launch.scope.target.sm_count,
+            "%dynamic_smem_size": launch.shared,
+            "%total_smem_size": self.memory.shared_bytes,
+            "%envreg1": barrier >> 32,
+            "%envreg2": barrier % 2**32,
+        }.get(name, 0)
+
+    def wait(self) -> None:
+        """Runs the launch to its end. The calling thread only waits, so that it can be interrupted."""
+        count = min(len(os.sched_getaffinity(0)), self.blocks)
+        finished = [threading.Event() for _ in range(count)]
+        started: list[threading.Thread] = []
+        deadline = bar = None
+        start = time.monotonic()
+        with ExitStack() as stack:
+            stack.callback(self._stop, started)
+            for event in finished:
+                started.append(threading.Thread(target=self._work, args=(event,), name="kernellab", daemon=True))
+                started[-1].start()
+            for event in finished:
+                while not event.wait(_POLL_SECONDS):
+                    now = time.monotonic()
+                    if (
+                        self._failures
+                    ):  # earlier blocks get a moment to fail too, so that the report is the same each time
+                        deadline = deadline or now + _POLL_SECONDS
+                        self.grid.stop = now > deadline
+                    elif now - start > _QUIET_SECONDS:
+                        bar = bar or stack.enter_context(_progress_bar(str(self.launch), self.blocks))
+                        bar.update(min(max(self.grid.next_block - count, 0), self.blocks) - bar.n)
+            if bar is not None and not self._failures:
+                bar.update(self.blocks - bar.n)
+        if self._failures:
+            raise min(self._failures, key=lambda failure: failure[0])[1]
+
+    def _stop(self, threads: list[threading.Thread]) -> None:
+        self.grid.stop = 1
+        for thread in threads:
+            while thread.is_alive():
+                try:
+                    thread.join()
+                except KeyboardInterrupt:  # the threads are about to end, and their memory has to outlive them
+                    continue
+
+    def _seat(self) -> Seat:
+        seat = Seat(self.executable, self.memory, self.code, self.grid, self.launch.block)
+        self._seat_bytes += seat.nbytes
+        return seat
+
+    def _work(self, finished: threading.Event) -> None:
+        seat = None
+        try:
+            seats = deque([self._seat()])
+            while seats and not self.grid.stop:
+                seat = seats[0]
+                self._run(ctypes.addressof(seat.block))
+                status = seat.block.status
+                if status in (Status.FINISHED, Status.STOPPED):
+                    seats.popleft()
+                elif status == Status.HOST_CALL:
+                    self.services.host_call(seat)
+                elif status == Status.SPINNING:  # perhaps for a block that has not started
+                    seats.rotate(-1)
+                    has_room = self.launch.spec.cooperative or self._seat_bytes < _SEAT_BUDGET
+                    if has_room and self.grid.next_block < self.grid.blocks:
+                        seats.appendleft(self._seat())
+                else:
+                    raise self.services.fault(seat)
+        except BaseException as error:
+            self._failures.append((seat.block.number if seat and isinstance(error, KernelFault) else -1, error))
+            self.grid.blocks = 0
+        finally:
+            finished.set()
+
+
+def _progress_bar(title: str, total: int) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(desc=f"{title} on the CPU", total=total, unit=" blocks", leave=False)

@@ -1,0 +1,113 @@
+"""The machine code that takes blocks from a grid and runs their warps in turn."""
+
+from __future__ import annotations
+
+from kernellab.devices.cpu.ir import Code, Record, Value
+from kernellab.devices.cpu.state import BARRIERS, NOBODY, Block, Grid, Status, Warp
+from kernellab.targets import WARP
+
+_PATIENCE = 32  # how often a block's warps may yield before other blocks get a turn
+
+
+def _warp(block: Record, index: Value) -> Record:
+    return Record(block["warps"].at(index.resized(64) * block["warp_bytes"].resized(64)), Warp)
+
+
+def arrive(code: Code, block: Record, number: Value, threads: int) -> None:
+    """Counts threads at a barrier, and opens it if that was all of them."""
+    block["arrived", number] += threads
+    arrived, expected = block["arrived", number], block["expected", number]
+    with code.when(arrived.ne(0) & (arrived >= expected.eq(0).choose(block["live_warps"] * WARP, expected))):
+        with code.count_to(block["warp_count"]) as index:
+            warp = _warp(block, index)
+            with code.when(warp["counted"].ne(0) & warp["barrier"].eq(number)):
+                warp["barred"] = warp["counted"] = 0
+                warp["ayes"], warp["noes"] = block["ayes", number], block["noes", number]
+        block["arrived", number] = block["ayes", number] = block["noes", number] = 0
+
+
+def _start_block(code: Code, block: Record, grid: Record) -> None:
+    with code.when(grid.place("stop")[0].load("i32", volatile=True).ne(0)):
+        _finish(code, block, Status.FINISHED)
+    one = code.number(1, 64)
+    number = code.emit(one, f"atomicrmw add {grid.place('next_block')[0]}, {one} monotonic")
+    with code.when(number >= grid.place("blocks")[0].load("i64", volatile=True)):
+        _finish(code, block, Status.FINISHED)
+    block["number"], rest = number, number
+    for axis in range(3):
+        block["ctaid", axis] = (rest % grid["dims", axis]).resized(32)
+        rest //= grid["dims", axis]
+    for name in ("arrived", "ayes", "noes"):
+        block.place(name)[0].store(code.number(0).spread(BARRIERS))
+    block["live_warps"] = block["warp_count"]
+    block["cursor"] = block["idle"] = block["yields"] = 0
+    with code.count_to(block["warp_count"]) as index:
+        warp = _warp(block, index)
+        warp.place("pcs")[0].store(code.number(0).spread(WARP))
+        warp["alive"] = warp["present"]
+        warp["turns"] = 0
+
+
+def _finish(code: Code, block: Record, status: Status) -> None:
+    block["status"] = status
+    code.end("ret void")
+
+
+def _end_meetings(code: Code, warp: Record) -> None:
+    """Frees each set of lanes that wait with one member mask, once all of its living members do."""
+    with code.set_bits(warp["meeting"]) as lane:
+        members = warp["members", lane]
+        met = warp.place("members")[0].load("i32", WARP).eq(members).as_mask() & warp["meeting"]
+        warp["meeting"] &= ~(members & warp["alive"] & ~met).eq(0).choose(met, 0)
+
+
+def _run_warp(code: Code, block: Record, warp: Record) -> None:
+    with code.forever() as leave_if:
+        _end_meetings(code, warp)
+        ready = warp["alive"] & ~(warp["barred"] | warp["meeting"] | warp["asleep"])
+        leave_if(ready.eq(0))
+        block["idle"] = 0
+        pcs = ready.as_lanes().choose(warp.place("pcs")[0].load("i32", WARP), NOBODY)
+        pc = pcs.reduce("umin")
+        group = pcs.eq(pc).as_mask()
+        warp["others_pc"] = NOBODY
+        with code.when(group.ne(ready)):
+            warp["others_pc"] = pcs.eq(pc).choose(NOBODY, pcs).reduce("umin")
+        at = warp["code"].at(pc)
+        code.line(f"call void {at.load('ptr').text}({at}, {warp.address}, {group}, {group})")
+        with code.when(block["status"].ne(Status.RUNNING)):
+            code.end("ret void")
+
+
+def source() -> str:
+    """`void run(Block*)`, which returns with the block's status set, and can be called again to go on."""
+    code = Code()
+    block = Record(Value(code, "ptr", "%block"), Block)
+    grid = Record(block["grid"], Grid)
+    block["status"] = Status.RUNNING
+    with code.forever():
+        with code.when(block["live_warps"].eq(0)):
+            _start_block(code, block, grid)
+        warp = _warp(block, block["cursor"])
+        block["idle"] += 1
+        with code.when(warp["alive"].ne(0)):
+            _run_warp(code, block, warp)
+            with code.when(warp["alive"].eq(0)):
+                block["live_warps"] -= 1
+                waiting = block.place("arrived")[0].load("i32", BARRIERS).ne(0).as_mask().resized(32)
+                with code.set_bits(waiting) as number:  # this warp may have been the one that they lacked
+                    arrive(code, block, number, 0)
+            whole = warp["barred"].ne(0) & warp["barred"].eq(warp["alive"]) & (warp["barrier"] < BARRIERS)
+            with code.when(whole & warp["counted"].eq(0)):
+                warp["counted"] = 1
+                arrive(code, block, warp["barrier"], WARP)
+            block["yields"] += warp["asleep"].ne(0).resized(32)
+            warp["asleep"] = 0
+        following = block["cursor"] + 1
+        block["cursor"] = following.eq(block["warp_count"]).choose(0, following)
+        with code.when(block["idle"] > block["warp_count"]):
+            _finish(code, block, Status.DEADLOCK)
+        with code.when((block["yields"] >= _PATIENCE) & block["live_warps"].ne(0)):
+            block["yields"] = 0
+            _finish(code, block, Status.SPINNING)
+    return code.text("void @run(ptr %block)")

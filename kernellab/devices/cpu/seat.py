@@ -1,0 +1,66 @@
+"""A Seat: the registers, shared memory and local memory for one block at a time."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernellab.devices.cpu.assembly import Executable
+from kernellab.devices.cpu.memory import Memory
+from kernellab.devices.cpu.state import Block, Grid, Warp
+from kernellab.devices.cpu.variables import aligned_zeros
+from kernellab.launch.geometry import Dim3
+from kernellab.targets import WARP, ceil_div
+
+_WARP_FIELDS = np.dtype(Warp)
+
+
+class Seat:
+    def __init__(
+        self, executable: Executable, memory: Memory, code: NDArray[np.uint64], grid: Grid, dims: Dim3
+    ) -> None:
+        self.executable = executable
+        threads = math.prod(dims)
+        count = ceil_div(threads, WARP)
+        self.warps = aligned_zeros(count * executable.warp_bytes).reshape(count, -1)
+        self.shared = aligned_zeros(memory.shared_bytes, 1024)
+        self.local = aligned_zeros(count * WARP * memory.local_bytes)
+        self.block = Block(ctypes.addressof(grid), self.warps.ctypes.data, executable.warp_bytes, count)
+        self.nbytes = self.warps.nbytes + self.shared.nbytes + self.local.nbytes
+
+        self.headers = self.warps[:, : _WARP_FIELDS.itemsize].view(_WARP_FIELDS)[:, 0]
+        headers, index = self.headers, np.arange(count)
+        headers["block"], headers["grid"], headers["code"] = (
+            ctypes.addressof(self.block),
+            self.block.grid,
+            code.ctypes.data,
+        )
+        headers["present"] = (1 << np.minimum(threads - index * WARP, WARP)) - 1
+        headers["bases"] = [0, self.shared.ctypes.data, 0, memory.constants.ctypes.data, memory.parameters.ctypes.data]
+        headers["bases"][:, 2] = self.local.ctypes.data + index * WARP * memory.local_bytes
+
+        thread = np.arange(count * WARP).reshape(count, WARP)
+        own = 1 << thread % WARP
+        fixed = {
+            "%tid.x": lambda: thread % dims[0],
+            "%tid.y": lambda: thread // dims[0] % dims[1],
+            "%tid.z": lambda: thread // (dims[0] * dims[1]),
+            "%laneid": lambda: thread % WARP,
+            "%warpid": lambda: thread // WARP,
+            "%lanemask_eq": lambda: own,
+            "%lanemask_lt": lambda: own - 1,
+            "%lanemask_le": lambda: 2 * own - 1,
+            "%lanemask_ge": lambda: -own,
+            "%lanemask_gt": lambda: -2 * own,
+        }
+        for name in fixed.keys() & executable.registers.keys():
+            self.register(name, 32)[:] = fixed[name]()
+
+    def register(self, name: str, bits: int) -> NDArray[Any]:
+        """By warp and lane."""
+        start = self.executable.registers[name]
+        return self.warps[:, start : start + WARP * bits // 8].view(f"u{bits // 8}")

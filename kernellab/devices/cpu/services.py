@@ -1,0 +1,149 @@
+"""What Python does for a block that the machine code handed back: host functions, and wording its faults."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass, field
+
+from kernellab.devices.cpu import printf
+from kernellab.devices.cpu.assembly import Executable
+from kernellab.devices.cpu.frames import STACK_BYTES
+from kernellab.devices.cpu.heap import Heap
+from kernellab.devices.cpu.memory import Memory, signed, split_generic
+from kernellab.devices.cpu.seat import Seat
+from kernellab.devices.cpu.state import SPACES, Status
+from kernellab.devices.cpu.steps import Access, Late, Register, Step
+from kernellab.devices.faults import Site, unravel
+from kernellab.errors import KernelFault
+from kernellab.launch.plan import Launch
+from kernellab.targets import WARP
+
+_MOST_OUTPUT = 8 << 20
+_LONGEST_STRING = 1 << 16
+_ANYWHERE = Access(None, frozenset(), "load")
+
+
+@dataclass
+class Services:
+    launch: Launch
+    executable: Executable
+    memory: Memory
+    heap: Heap | None
+    code_address: int
+    _output: list[tuple[int, bytes]] = field(default_factory=list)
+    _output_bytes: int = 0
+
+    @property
+    def output(self) -> str:
+        """What was printed, block by block."""
+        text = b"".join(piece for _, piece in sorted(self._output, key=lambda item: item[0])).decode(errors="replace")
+        return text + f"\n[printf output is cut off at {_MOST_OUTPUT >> 20} MiB]\n" * (
+            self._output_bytes > _MOST_OUTPUT
+        )
+
+    def _step(self, seat: Seat) -> Step:
+        return self.executable.step_at(seat.block.at - self.code_address)
+
+    def _site(self, seat: Seat, step: Step, warp: int, lanes: int) -> Site:
+        thread = warp * WARP + (lanes & -lanes).bit_length() - 1
+        return Site(
+            self.launch, step.source, unravel(seat.block.number, self.launch.grid), unravel(thread, self.launch.block)
+        )
+
+    def site(self, seat: Seat) -> Site:
+        return self._site(seat, self._step(seat), seat.block.cursor, seat.block.lanes)
+
+    def fault(self, seat: Seat) -> KernelFault:
+        block = seat.block
+        if block.status == Status.DEADLOCK:
+            return self._deadlock(seat)
+        site = self.site(seat)
+        if block.status == Status.BAD_ACCESS:
+            access = self._step(seat).operands[block.access_operand][2]
+            assert isinstance(access, Access)
+            return self._bad_access(site, access, block.address, block.access_size)
+        if block.status == Status.TRAP:
+            return site.fault("assert", "reached a trap.")
+        if block.status == Status.STACK_OVERFLOW:
+            return site.fault(
+                "out_of_bounds", f"overflowed its stack of {STACK_BYTES >> 10} KiB. Is a recursion endless?"
+            )
+        return site.fault("out_of_bounds", "called or jumped to an address that is no function or label.")
+
+    def _bad_access(self, site: Site, access: Access, address: int, size: int) -> KernelFault:
+        space, address = (access.space, signed(address)) if access.space else split_generic(address)
+        candidates = [region for region in self.memory.candidates(access) if region.space == space]
+        named = [
+            region
+            for region in candidates
+            if region.is_array or region.space != "global" or not region.distance(address)
+        ]
+        fault = site.bad_access(access.op, address, size, named, space)
+        if self.launch.arguments.untracked and fault.argument is None:
+            fault.args = (
+                f"{fault}\nOn the CPU device, a raw pointer has to point into an array that is an argument too.",
+            )
+        return fault
+
+    def _deadlock(self, seat: Seat) -> KernelFault:
+        stuck = [(index, header) for index, header in enumerate(seat.headers) if header["barred"] | header["meeting"]]
+        warp, header = next((item for item in stuck if item[1]["meeting"]), stuck[0])
+        lanes = int(header["meeting"] or header["barred"])
+        step = self.executable.step_at(int(header["pcs"][(lanes & -lanes).bit_length() - 1]) - 1)
+        whom = "lanes of its warp" if header["meeting"] else "threads of its block"
+        return self._site(seat, step, warp, lanes).fault("barrier", f"waits for {whom} that will never arrive.")
+
+    def host_call(self, seat: Seat) -> None:
+        """Raises KernelFault."""
+        step, warp, lanes = self._step(seat), seat.block.cursor, seat.block.lanes
+        *registers, function = (operand[0] for operand in step.operands)
+        assert isinstance(function, Late)
+        values = [seat.register(item.name, item.bits)[warp] for item in registers if isinstance(item, Register)]
+        for lane in (lane for lane in range(WARP) if lanes >> lane & 1):
+            caller = _Caller(self, seat, self._site(seat, step, warp, 1 << lane), warp, lane)
+            given = [int(value[lane]) for value in values]
+            if function.what == "__assertfail":
+                raise caller.site.fault(
+                    "assert", f"failed the assertion `{caller.string(given[0]).decode(errors='replace')}`."
+                )
+            if function.what == "vprintf":
+                if self._output_bytes <= _MOST_OUTPUT:
+                    values[0][lane] = self._print(caller, given[1], given[2])
+                continue
+            assert self.heap is not None
+            if function.what == "malloc":
+                values[0][lane] = self.heap.allocate(given[1])
+            elif given[0] and not self.heap.free(given[0]):
+                raise caller.site.fault("out_of_bounds", "freed memory that malloc did not give it.")
+
+    def _print(self, caller: _Caller, template: int, packed: int) -> int:
+        text, count = printf.formatted(
+            caller.string(template), lambda at, size: caller.read(packed + at, size), caller.string
+        )
+        self._output.append((caller.seat.block.number, text))
+        self._output_bytes += len(text) + 1
+        return count
+
+
+@dataclass(frozen=True)
+class _Caller:
+    """One thread's view of memory, through generic addresses."""
+
+    services: Services
+    seat: Seat
+    site: Site
+    warp: int
+    lane: int
+
+    def read(self, generic: int, size: int, most: int = 0) -> bytes:
+        """At least `size` bytes, and up to `most` if the region has them."""
+        memory, (space, address) = self.services.memory, split_generic(generic)
+        for region in memory.candidates(_ANYWHERE):
+            if region.space == space and region.start <= address <= (end := region.start + region.size) - size:
+                base = int(self.seat.headers["bases"][self.warp, SPACES.index(space)])
+                host = base + address + self.lane * memory.local_bytes * (space == "local")
+                return ctypes.string_at(host, max(size, min(most, end - address)))
+        raise self.services._bad_access(self.site, _ANYWHERE, generic, size)
+
+    def string(self, generic: int) -> bytes:
+        return self.read(generic, 1, _LONGEST_STRING).partition(b"\0")[0]

@@ -1,0 +1,102 @@
+"""The structures that Python and the machine code share."""
+
+from __future__ import annotations
+
+from ctypes import Structure, c_uint32, c_uint64, c_void_p, sizeof
+from enum import IntEnum
+
+from kernellab.targets import WARP, round_up
+
+BARRIERS = 16
+NOBODY = 2**32 - 1
+
+SPACES = ("global", "shared", "local", "const", "param")
+WINDOW_SHIFT = 56
+WINDOWS = {space: index << WINDOW_SHIFT for index, space in enumerate(SPACES)}
+"""A generic address is a space's window plus an address in that space. Global addresses are the host's own."""
+
+
+class Status(IntEnum):
+    """Why the machine code handed a block back."""
+
+    RUNNING = 0
+    FINISHED = 1
+    STOPPED = 2
+    SPINNING = 3
+    HOST_CALL = 4
+    BAD_ACCESS = 5
+    DEADLOCK = 6
+    TRAP = 7
+    STACK_OVERFLOW = 8
+    BAD_JUMP = 9
+
+
+class Span(Structure):
+    """Memory that an access may touch. The host address is `address + shift + bases[space] + lane * lane_stride`."""
+
+    _fields_ = tuple((name, c_uint64) for name in ("start", "size", "shift", "space", "lane_stride", "is_last"))
+
+
+class Grid(Structure):
+    _fields_ = (
+        ("stop", c_uint32),
+        ("blocks", c_uint64),
+        ("dims", c_uint64 * 3),
+        ("apart", c_uint64 * 8),  # keeps the counter off the cache line that every loop polls
+        ("next_block", c_uint64),
+    )
+
+
+class Block(Structure):
+    """A place for one block at a time to run in."""
+
+    _fields_ = (
+        ("grid", c_void_p),
+        ("warps", c_void_p),
+        ("warp_bytes", c_uint32),
+        ("warp_count", c_uint32),
+        ("live_warps", c_uint32),
+        ("cursor", c_uint32),
+        ("idle", c_uint32),  # warps in a row that could not run
+        ("yields", c_uint32),
+        ("status", c_uint32),
+        ("number", c_uint64),
+        ("ctaid", c_uint32 * 3),
+        ("arrived", c_uint32 * BARRIERS),  # threads, counted in whole warps
+        ("expected", c_uint32 * BARRIERS),  # 0 for all that are alive
+        ("ayes", c_uint32 * BARRIERS),
+        ("noes", c_uint32 * BARRIERS),
+        # What the status is about.
+        ("at", c_void_p),
+        ("lanes", c_uint32),
+        ("access_size", c_uint32),
+        ("access_operand", c_uint32),
+        ("address", c_uint64),
+    )
+
+
+class Warp(Structure):
+    """Its registers follow it in memory. Masks have a bit for each lane."""
+
+    _fields_ = (
+        ("pcs", c_uint32 * WARP),  # byte offsets into the code; those of the running lanes are out of date
+        ("members", c_uint32 * WARP),  # whom each meeting lane waits for
+        ("block", c_void_p),
+        ("grid", c_void_p),
+        ("code", c_void_p),
+        ("bases", c_uint64 * len(SPACES)),
+        ("present", c_uint32),
+        ("alive", c_uint32),
+        ("barred", c_uint32),  # at a block's barrier
+        ("meeting", c_uint32),  # at a warp's
+        ("asleep", c_uint32),  # in a loop, and letting others run
+        ("others_pc", c_uint32),  # the lowest of the lanes that could run but are not running
+        ("barrier", c_uint32),
+        ("counted", c_uint32),  # whether the barrier knows that this warp is there
+        ("turns", c_uint32),
+        ("ayes", c_uint32),
+        ("noes", c_uint32),
+    )
+
+
+FIRST_REGISTER = round_up(sizeof(Warp), 64)

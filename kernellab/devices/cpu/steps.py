@@ -1,0 +1,65 @@
+"""What lowering produces: one flat list of steps for a kernel and all that it calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kernellab.ptx.origins import Origin
+from kernellab.ptx.tree import Instruction, Number, Variable
+
+
+@dataclass(frozen=True, slots=True)
+class Register:
+    name: str
+    bits: int
+    negated: bool = False
+    selector: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Late:
+    """A constant that only a launch knows.
+
+    It is a special register's name; a variable, for its address in its space; or the bytes of a parameter.
+    """
+
+    what: str | Variable | tuple[int, int, str]
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """What an address operand may touch: its origins or, with none, anything in its space."""
+
+    space: str | None
+    origins: frozenset[Origin]
+    op: str
+    """load, store or atomic."""
+
+
+Item = Register | Number | Late | Target | Access | None
+"""One word of a step. None is the sink, `_`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[tuple[Item, ...], ...]
+    source: Instruction | None = None
+    assigns: bool = False
+    """Whether every lane that gets here assigns the first operand."""
+
+
+@dataclass
+class Listing:
+    entries: list[Step | Target] = field(default_factory=list)
+    """A Target on its own marks its place."""
+    local_addresses: dict[Variable, int] = field(default_factory=dict)
+    """Of the variables that have one fixed place in a thread's local memory."""
+    local_bytes: int = 0

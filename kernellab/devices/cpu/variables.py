@@ -1,0 +1,75 @@
+"""A module's global and constant variables, in host memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernellab.devices.cpu.assembly import constant_bits
+from kernellab.devices.cpu.operands import function_address
+from kernellab.devices.cpu.state import WINDOWS
+from kernellab.ptx.tree import Group, Module, Name, Number, Operand, Variable
+from kernellab.targets import round_up
+
+
+def aligned_zeros(size: int, align: int = 256) -> NDArray[np.uint8]:
+    """Pages that are never touched take no memory."""
+    memory = np.zeros(size + align, np.uint8)
+    return memory[-memory.ctypes.data % align :][:size]
+
+
+def pack(variables: Iterable[Variable]) -> tuple[dict[Variable, int], int]:
+    """The offsets of variables placed one after another, and where the last ends."""
+    offsets, end = {}, 0
+    for variable in variables:
+        offsets[variable] = round_up(end, variable.alignment)
+        end = offsets[variable] + variable.size
+    return offsets, end
+
+
+class Variables:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        inner = (item for function in module.functions.values() for item in function.variables)
+        declared = [*module.variables.values(), *inner]
+        self.memory: dict[str, NDArray[np.uint8]] = {}
+        self.addresses: dict[Variable, int] = {}
+        """In each one's own space."""
+        self._offsets: dict[Variable, int] = {}
+        for space in ("global", "const"):
+            offsets, size = pack(item for item in declared if item.space == space)
+            self.memory[space] = aligned_zeros(size)
+            base = self.memory[space].ctypes.data if space == "global" else 0
+            self._offsets |= offsets
+            self.addresses |= {item: base + offset for item, offset in offsets.items()}
+        for variable in self.addresses:
+            self._initialise(variable)
+
+    def bytes_of(self, variable: Variable) -> NDArray[np.uint8]:
+        return self.memory[variable.space][self._offsets[variable] :][: variable.size]
+
+    def _initialise(self, variable: Variable) -> None:
+        size = variable.itemsize // variable.vector
+        shape = (*variable.shape, *([variable.vector] if variable.vector > 1 else []))
+        elements = self.bytes_of(variable).view(f"u{min(size, 8)}")
+        for index, value in _flatten(variable.initial, shape, 0):
+            bits = constant_bits(value, variable.type) if isinstance(value, Number) else self._address(value)
+            elements[index * max(size // 8, 1)] = bits % (1 << 8 * min(size, 8))
+
+    def _address(self, name: Name) -> int:
+        if (variable := self.module.variables.get(name.text)) is None:
+            address = function_address(self.module, name.text)
+        else:
+            address = self.addresses[variable] + name.offset + WINDOWS[variable.space] * name.generic
+        return address if name.mask is None else (address & name.mask) // (name.mask & -name.mask)
+
+
+def _flatten(initial: Operand | None, shape: tuple[int, ...], start: int) -> Iterator[tuple[int, Name | Number]]:
+    if isinstance(initial, Group):
+        for index, item in enumerate(initial.items):
+            yield from _flatten(item, shape[1:], start + index * (prod(shape[1:]) if isinstance(item, Group) else 1))
+    elif isinstance(initial, Name | Number):
+        yield start, initial

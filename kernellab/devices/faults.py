@@ -1,0 +1,112 @@
+"""Words a fault, the same way for every device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernellab.compiler.datatypes import FixedArray
+from kernellab.compiler.pipeline import source_line
+from kernellab.compiler.symbols import variable_name
+from kernellab.errors import KernelFault, quoted
+from kernellab.launch.arguments import ArrayArgument
+from kernellab.launch.geometry import Dim3, show
+from kernellab.launch.plan import Launch
+from kernellab.ptx.tree import Instruction, Variable
+
+_NULL_PAGE = 1 << 20
+_VERBS = {"load": "read", "store": "wrote", "atomic": "updated"}
+
+
+@dataclass(frozen=True)
+class Region:
+    """Memory that a kernel may use, with the addresses that it has in its own space."""
+
+    name: str
+    space: str
+    start: int
+    size: int
+    itemsize: int = 1
+    writable: bool = True
+    is_array: bool = True
+    """False for memory that the source has no one name for, such as a thread's local frame."""
+
+    @classmethod
+    def of_argument(cls, item: ArrayArgument, address: int, writable: bool = True) -> Region:
+        return cls(item.name, "global", address, item.array.nbytes, item.itemsize, writable)
+
+    @classmethod
+    def of_variable(cls, launch: Launch, variable: Variable, address: int) -> Region:
+        size = launch.shared if variable.linkage == "extern" else variable.size
+        if variable.name.startswith("__local_depot"):
+            return cls("the thread's local variables", variable.space, address, size, is_array=False)
+        ctype = launch.build.variable_types.get(variable.name)
+        while isinstance(ctype, FixedArray):
+            ctype = ctype.element
+        itemsize = variable.itemsize if ctype is None else ctype.size
+        return cls(variable_name(variable.name), variable.space, address, size, itemsize, variable.space != "const")
+
+    def distance(self, address: int) -> int:
+        return max(self.start - address, address - (self.start + self.size - 1), 0)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a kernel went wrong."""
+
+    launch: Launch
+    instruction: Instruction | None = None
+    block: Dim3 | None = None
+    thread: Dim3 | None = None
+
+    @property
+    def line(self) -> int | None:
+        build = self.launch.build
+        return source_line(build.request, self.instruction, build.module.files) if self.instruction else None
+
+    def fault(self, kind: str, what: str, argument: str | None = None, index: int | None = None) -> KernelFault:
+        source, line = self.launch.build.request.source, self.line
+        where = str(self.launch) + ("" if line is None else f", line {line + source.line_offset}")
+        who = (
+            ""
+            if self.block is None or self.thread is None
+            else f"thread {show(self.thread)} of block {show(self.block)} "
+        )
+        excerpt = "" if line is None else quoted(line + source.line_offset, source.line(line))
+        return KernelFault(
+            f"{where}: {who}{what}{excerpt}",
+            kind=kind,
+            line=line,
+            block=self.block,
+            thread=self.thread,
+            argument=argument,
+            index=index,
+        )
+
+    def bad_access(self, op: str, address: int, size: int, candidates: Sequence[Region], space: str) -> KernelFault:
+        """`op` is load, store or atomic. `candidates` are what the address was meant to be in."""
+        verb = _VERBS[op]
+        region = min(candidates, key=lambda item: item.distance(address), default=None)
+        if space == "global" and abs(address) < _NULL_PAGE:
+            return self.fault("out_of_bounds", f"{verb} through a null pointer, at offset {address}.")
+        if region is None or (len(candidates) > 1 and region.distance(address) >> 32):
+            what = f"{verb} {space} memory at {address % 2**64:#x}, which is in none of the kernel's arrays."
+            return self.fault("out_of_bounds", what)
+        offset, name = address - region.start, region.name
+        inside = 0 <= offset <= region.size - size
+        # A wide access that starts inside the array is blamed for its first element that is not.
+        index = (region.size if not inside and 0 <= offset < region.size else offset) // region.itemsize
+        place = f"{name}[{index}]" if region.is_array else f"byte {offset} of {name}"
+        known = (name, index) if region.is_array else (None, None)
+        if not inside:
+            count = region.size // region.itemsize
+            extent = f"{name} has {count} element{'s' * (count != 1)}" if region.is_array else f"there are {count}"
+            return self.fault("out_of_bounds", f"{verb} {place}, but {extent}.", *known)
+        if op != "load" and not region.writable:
+            return self.fault("read_only", f"{verb} {place}, but {name} is read-only.", *known)
+        what = f"{verb} {size} bytes at {place}, an address that is not a multiple of {size}."
+        return self.fault("misaligned", what, *known)
+
+
+def unravel(index: int, dims: Dim3) -> Dim3:
+    return index % dims[0], index // dims[0] % dims[1], index // (dims[0] * dims[1])

@@ -1,0 +1,49 @@
+"""Which memory an instruction touches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernellab.ptx.tree import SPACES, TYPE_BITS, Address, Element, Instruction, Number
+
+_OPS = {
+    "ld": "load",
+    "ldu": "load",
+    "ldmatrix": "load",
+    "st": "store",
+    "stmatrix": "store",
+    "atom": "atomic",
+    "red": "atomic",
+    "mbarrier": "atomic",
+}
+
+
+@dataclass(frozen=True)
+class MemoryAccess:
+    operand: int
+    op: str
+    """load, store or atomic."""
+    space: str | None
+    """None for a generic address."""
+    size: int | None
+    """The bytes that a thread touches at the address. None where that is not one stretch, as for `wmma`."""
+
+
+def accesses(instruction: Instruction) -> list[MemoryAccess]:
+    opcode, modifiers = instruction.opcode, instruction.modifiers
+    if opcode not in (*_OPS, "cp", "wmma"):
+        return []
+    places = [at for at, item in enumerate(instruction.operands) if isinstance(item, Address | Element)]
+    spaces: list[str | None] = [name for item in modifiers if (name := item.partition("::")[0]) in SPACES]
+    spaces += [None] * len(places)
+    if opcode == "cp" and "bulk" not in modifiers and len(places) == 2:
+        count = instruction.operands[2]
+        size = int(count.value) if isinstance(count, Number) else None
+        return [MemoryAccess(0, "store", spaces[0], size), MemoryAccess(1, "load", spaces[1], size)]
+    if opcode in ("cp", "wmma") or len(places) > 1:
+        op = "load" if "load" in modifiers else "atomic" if "mbarrier" in modifiers else "store"
+        return [MemoryAccess(at, op, space, None) for at, space in zip(places, spaces, strict=False)]
+    count_of = next((int(item[1]) for item in modifiers if item in ("v2", "v4", "v8")), 1)
+    bits = next((TYPE_BITS[item] for item in reversed(modifiers) if item in TYPE_BITS), 0)
+    size = 16 if opcode.endswith("matrix") else count_of * bits // 8
+    return [MemoryAccess(at, _OPS[opcode], spaces[0], size or None) for at in places]
