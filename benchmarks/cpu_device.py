@@ -108,11 +108,9 @@ def main():
     print(f"{len(os.sched_getaffinity(0))} cores. saxpy's first call, with no cache, took {first:.2f} s.")
     print(f"Running it on 2^24 elements raised the peak memory by {peak_mb() - before:.0f} MB.\n")
 
-    print(
-        f"{'kernel':<12}{'size':>8}{'ms':>8}{'NumPy ms':>10}{'ratio':>8}   |{'size':>7}{'ms':>7}{'Numba ms':>10}{'faster':>8}"
-    )
+    print("kernel          size      ms  NumPy ms   ratio   |   size     ms  Numba ms  faster")
     # The simulator would need many minutes for the full sizes, so both sides get a smaller one there.
-    sizes = {"saxpy": (1 << 20, 1 << 16), "matmul": (256, 64), "reduce": (1 << 20, 1 << 15), "mandelbrot": (512, 192)}
+    sizes = {"saxpy": (1 << 20, 1 << 16), "matmul": (256, 64), "reduce": (1 << 20, 1 << 12), "mandelbrot": (512, 192)}
     for name, (full, small) in sizes.items():
         grid, block, args, with_numpy = problem(name, full)
         ours, theirs = best_seconds(module[name][grid, block], *args, repeats=15), best_seconds(with_numpy, repeats=7)

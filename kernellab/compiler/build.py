@@ -95,7 +95,7 @@ class Build:
     templates: tuple[Definition, ...]
     variables: dict[str, Global]
     variable_types: dict[str, CType]
-    """By symbol, for shared and function-local variables too."""
+    """By symbol, for the variables that the compiler describes."""
     warnings: tuple[Diagnostic, ...]
 
     @property

@@ -10,11 +10,12 @@ from kernellab.compiler.pipeline import source_line
 from kernellab.compiler.symbols import variable_name
 from kernellab.errors import KernelFault, quoted
 from kernellab.launch.arguments import ArrayArgument
-from kernellab.launch.geometry import Dim3, show
+from kernellab.launch.geometry import Dim3, show_index
 from kernellab.launch.plan import Launch
 from kernellab.ptx.tree import Instruction, Variable
 
 _NULL_PAGE = 1 << 20
+_NEAR = 1 << 12  # an address that is further from every array is not blamed on one
 _VERBS = {"load": "read", "store": "wrote", "atomic": "updated"}
 
 
@@ -30,6 +31,8 @@ class Region:
     writable: bool = True
     is_array: bool = True
     """False for memory that the source has no one name for, such as a thread's local frame."""
+    is_typed: bool = True
+    """False if `itemsize` is only the alignment: the compiler does not describe a kernel's own shared arrays."""
 
     @classmethod
     def of_argument(cls, item: ArrayArgument, address: int, writable: bool = True) -> Region:
@@ -43,8 +46,10 @@ class Region:
         ctype = launch.build.variable_types.get(variable.name)
         while isinstance(ctype, FixedArray):
             ctype = ctype.element
-        itemsize = variable.itemsize if ctype is None else ctype.size
-        return cls(variable_name(variable.name), variable.space, address, size, itemsize, variable.space != "const")
+        is_typed = ctype is not None or variable.type != "b8"
+        itemsize = ctype.size if ctype else variable.itemsize if is_typed else variable.alignment
+        name, space = variable_name(variable.name), variable.space
+        return cls(name, space, address, size, itemsize, writable=space != "const", is_typed=is_typed)
 
     def distance(self, address: int) -> int:
         return max(self.start - address, address - (self.start + self.size - 1), 0)
@@ -67,11 +72,10 @@ class Site:
     def fault(self, kind: str, what: str, argument: str | None = None, index: int | None = None) -> KernelFault:
         source, line = self.launch.build.request.source, self.line
         where = str(self.launch) + ("" if line is None else f", line {line + source.line_offset}")
-        who = (
-            ""
-            if self.block is None or self.thread is None
-            else f"thread {show(self.thread)} of block {show(self.block)} "
-        )
+        who = ""
+        if self.block is not None and self.thread is not None:
+            thread, block = show_index(self.thread, self.launch.block), show_index(self.block, self.launch.grid)
+            who = f"thread {thread} of block {block} "
         excerpt = "" if line is None else quoted(line + source.line_offset, source.line(line))
         return KernelFault(
             f"{where}: {who}{what}{excerpt}",
@@ -89,17 +93,18 @@ class Site:
         region = min(candidates, key=lambda item: item.distance(address), default=None)
         if space == "global" and abs(address) < _NULL_PAGE:
             return self.fault("out_of_bounds", f"{verb} through a null pointer, at offset {address}.")
-        if region is None or (len(candidates) > 1 and region.distance(address) >> 32):
+        if region is None or (len(candidates) > 1 and region.distance(address) > max(region.size, _NEAR)):
             what = f"{verb} {space} memory at {address % 2**64:#x}, which is in none of the kernel's arrays."
             return self.fault("out_of_bounds", what)
+        itemsize = region.itemsize if region.is_typed else min(region.itemsize, size)
         offset, name = address - region.start, region.name
         inside = 0 <= offset <= region.size - size
         # A wide access that starts inside the array is blamed for its first element that is not.
-        index = (region.size if not inside and 0 <= offset < region.size else offset) // region.itemsize
+        index = (region.size if not inside and 0 <= offset < region.size else offset) // itemsize
         place = f"{name}[{index}]" if region.is_array else f"byte {offset} of {name}"
         known = (name, index) if region.is_array else (None, None)
         if not inside:
-            count = region.size // region.itemsize
+            count = region.size // itemsize
             extent = f"{name} has {count} element{'s' * (count != 1)}" if region.is_array else f"there are {count}"
             return self.fault("out_of_bounds", f"{verb} {place}, but {extent}.", *known)
         if op != "load" and not region.writable:

@@ -30,6 +30,12 @@ def show(dims: tuple[int, ...]) -> str:
     return str(dims[0]) if len(dims) == 1 else str(dims)
 
 
+def show_index(index: Dim3, dims: Dim3) -> str:
+    """A thread's or a block's coordinates, less the dimensions that are not used."""
+    rank = max(axis + 1 for axis in range(3) if dims[axis] > 1 or not axis)
+    return str(index[0]) if rank == 1 else str(index[:rank])
+
+
 def _numbers(scope: Scope, key: str, block: Dim3 | None) -> tuple[int, ...]:
     values: list[int] = []
     for item in getattr(scope.spec, key):

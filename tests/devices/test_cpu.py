@@ -66,7 +66,7 @@ def test_a_fault_is_raised_and_nothing_else_is_touched(body, kind, says):
 
 
 def test_endless_recursion_overflows_the_stack():
-    down = "__device__ __noinline__ int down(int* x, int n) { return x[0] ? 0 : down(x, n + 1) * n + down(x, n); }"
+    down = "__device__ __noinline__ int down(int* x, int n) { return n > 1000000 ? 0 : down(x, n + 1) / x[n % 2]; }"
     fault = fault_of("x[1] = down(x, n);", before=down)
     assert fault.line == 1
     assert "stack" in str(fault)

@@ -308,9 +308,10 @@ def test_hand_written_ptx_with_what_compilers_do_not_emit():
             .reg .f32 f;
             .reg .pred p, q;
             mov.u32 t, %tid.x;
-            mov.u32 v.x, 0;
             setp.gt.u32 p|q, t, 0;
-            @!q call (v.x), factorial, (t);
+            mov.u32 at, 0;
+            @!q call (at), factorial, (t);
+            mov.u32 v.x, at;
             mov.u32 at, table;
             mad.lo.u32 at, t, 4, at;
             ld.const.u32 v.y, [at];

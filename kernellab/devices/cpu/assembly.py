@@ -66,6 +66,7 @@ def constant_bits(number: Number, type: str) -> int:
 def assemble(listing: Listing) -> Executable:
     steps = [entry for entry in listing.entries if isinstance(entry, Step)]
     step_forms = [_form(step) for step in steps]
+    forms.warm_up()
     compiled = forms.compiled(step_forms)
     registers, warp_bytes = _allocate(steps)
 

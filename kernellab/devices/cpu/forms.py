@@ -11,7 +11,7 @@ from functools import cache
 from kernellab.compiler.cache import key
 from kernellab.devices import jit
 from kernellab.devices.cpu import instructions, scheduler
-from kernellab.devices.cpu.op import FAMILIES, SIGNATURE, Form, NotImplementedForm, Op
+from kernellab.devices.cpu.op import FAMILIES, SIGNATURE, Form, Kind, NotImplementedForm, Op
 
 # What the instructions call, and what LLVM may call on a processor that lacks an instruction.
 _LIBM = (
@@ -30,6 +30,7 @@ class Compiled:
     constant_types: dict[int, str]
 
 
+_addresses: dict[str, int] = {}
 _compiled: dict[Form, Compiled] = {}
 
 
@@ -47,7 +48,8 @@ def translate(form: Form) -> tuple[str, dict[int, str]]:
     return op.code.text(f"void @NAME{SIGNATURE}"), op.constant_types
 
 
-def _link(objects: list[bytes]) -> jit.Library:
+def _link(ir: str) -> jit.Library:
+    objects = [jit.object_code(ir, 2, optimise=True)]
     libm = ctypes.CDLL("libm.so.6")
     _libraries.append(
         jit.Library(objects, {name: ctypes.addressof(ctypes.c_char.in_dll(libm, name)) for name in _LIBM})
@@ -57,15 +59,29 @@ def _link(objects: list[bytes]) -> jit.Library:
 
 def compiled(forms: Iterable[Form]) -> dict[Form, Compiled]:
     with _lock:
-        if new := {form: "op_" + key(translate(form)[0]) for form in forms if form not in _compiled}:
-            texts = {name: translate(form)[0].replace("@NAME", f"@{name}") for form, name in new.items()}
-            library = _link([jit.object_code(text, 2, optimise=True) for text in texts.values()])
-            _compiled.update({form: Compiled(library.address(name), translate(form)[1]) for form, name in new.items()})
+        # Forms that differ only in a hint, or in the name of a type, have the same text.
+        new = {form: "op_" + key(translate(form)[0]) for form in forms if form not in _compiled}
+        if texts := {name: translate(form)[0] for form, name in new.items() if name not in _addresses}:
+            # One module for all, because LLVM's set-up costs more than most forms do.
+            parts = [text.replace("@NAME", f"@{name}").partition("define ") for name, text in sorted(texts.items())]
+            declarations = sorted({line for part in parts for line in part[0].splitlines()})
+            library = _link("\n".join([*declarations, *(f"define {part[2]}" for part in parts)]))
+            _addresses.update({name: library.address(name) for name in texts})
+        _compiled.update({form: Compiled(_addresses[name], translate(form)[1]) for form, name in new.items()})
     return _compiled
+
+
+@cache
+def warm_up() -> None:
+    """Compiles the costliest of the forms that nearly every kernel has. Together they have one entry in the cache."""
+    word, constant = (Kind("register", 32),), Kind("constant")
+    addresses = [(Kind("register", bits), constant, constant) for bits in (32, 64)]
+    loads = [Form("ld", ("b32",), (word, address)) for address in addresses]
+    compiled([*loads, *(Form("st", ("b32",), (address, word)) for address in addresses)])
 
 
 @cache
 def run_function() -> Callable[[int], None]:
     """It releases the GIL."""
-    library = _link([jit.object_code(scheduler.source(), 2, optimise=True)])
+    library = _link(scheduler.source())
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("run"))

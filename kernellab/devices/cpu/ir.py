@@ -168,8 +168,12 @@ class Value:
         result = Value(self.code, element, "", lanes)
         return self.code.emit(result, f"load {'volatile ' * volatile}{result.type}, {self}, align 1")
 
-    def store(self, value: Value) -> None:
-        self.code.line(f"store {value}, {self}, align 1")
+    def store(self, value: Value, *, volatile: bool = False) -> None:
+        self.code.line(f"store {'volatile ' * volatile}{value}, {self}, align 1")
+
+    def store_lanes(self, value: Value, mask: Value) -> None:
+        # Volatile keeps LLVM from making this a masked store, which takes some processors ten times as long.
+        self.store(mask.as_lanes().choose(value, self.load(value.element, value.lanes)), volatile=True)
 
 
 class Record:
@@ -243,6 +247,12 @@ class Code:
 
     def vector(self, values: list[int], bits: int) -> Value:
         return Value(self, f"i{bits}", "<" + ", ".join(f"i{bits} {value}" for value in values) + ">", len(values))
+
+    def gathered(self, values: list[Value]) -> Value:
+        result = replace(values[0], text="poison", lanes=len(values))
+        for lane, value in enumerate(values):
+            result = self.emit(result, f"insertelement {result}, {value}, i32 {lane}")
+        return result
 
     def alike(self, a: Any, b: Any) -> tuple[Value, Value]:
         a, b = a if isinstance(a, Value) else b.like(a), b if isinstance(b, Value) else a.like(b)

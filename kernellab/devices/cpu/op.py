@@ -143,7 +143,10 @@ class Op:
         if lane:
             place.at(lane * (kind.bits // 8)).store(value)
         else:
-            place.store(self.mask.as_lanes().choose(value.spread(WARP), place.load(value.element, WARP)))
+            with self.code.when(self.mask.eq(-1)):
+                place.store(value.spread(WARP))
+            with self.code.when(self.mask.ne(-1)):
+                place.store_lanes(value.spread(WARP), self.mask)
 
     @contextmanager
     def each_lane(self) -> Iterator[Value]:
@@ -174,8 +177,7 @@ class Op:
         self.jump(self.here.at(8 * self.form.words), mask)
 
     def park(self, lanes: Value, pc: Value) -> None:
-        pcs = self.warp.place("pcs")[0]
-        pcs.store(lanes.as_lanes().choose(pc.spread(WARP), pcs.load("i32", WARP)))
+        self.warp.place("pcs")[0].store_lanes(pc.spread(WARP), lanes)
 
     def leave(self) -> None:
         """Return to the scheduler. The group has to be parked, or dead."""
@@ -190,10 +192,13 @@ class Op:
     # Memory.
 
     def address(self, operand: int, lane: Value | None = None) -> Value:
+        return self.narrow_address(operand, lane).resized(64).as_signed(False)
+
+    def narrow_address(self, operand: int, lane: Value | None = None) -> Value:
+        """With as many bits as its register, which for shared memory is usually 32."""
         base = self.kinds(operand)[0]
         bits = 32 if base.what == "register" and base.bits <= 32 else 64
-        address = self.get(operand, f"s{bits}", lane=lane) + self.uniform(operand, 1).resized(bits)
-        return address.resized(64).as_signed(False)
+        return self.get(operand, f"s{bits}", lane=lane) + self.uniform(operand, 1).resized(bits)
 
     def find_span(self, operand: int, address: Value, size: Value | int) -> tuple[Record, Value]:
         """The span that holds one address, and whether there is one."""

@@ -79,7 +79,7 @@ class Services:
             if region.is_array or region.space != "global" or not region.distance(address)
         ]
         fault = site.bad_access(access.op, address, size, named, space)
-        if self.launch.arguments.untracked and fault.argument is None:
+        if self.launch.arguments.untracked and not access.origins:
             fault.args = (
                 f"{fault}\nOn the CPU device, a raw pointer has to point into an array that is an argument too.",
             )

@@ -67,7 +67,7 @@ CLOSE(halves, 1e-3) {
     OUT(0) = __low2float(b), OUT(1) = __high2float(b), OUT(2) = (float)hexp(a.x), OUT(3) = (float)(a.x / half(3));
 }
 CLOSE(brain_floats, 8e-3) {
-    __nv_bfloat162 a = __floats2bfloat162_rn(f[G], edge[G]), b = a * a + a;
+    __nv_bfloat162 a = __floats2bfloat162_rn(f[G], edge[G]), b = __hadd2_rn(__hmul2_rn(a, a), a);
     OUT(0) = __low2float(b), OUT(1) = __high2float(b), OUT(2) = (float)hsqrt(a.x), OUT(3) = (float)__hmax(a.x, a.y);
 }
 
@@ -235,7 +235,7 @@ EXACT(shuffles_in_both_arms) {
     unsigned x = u[G];
     for (int i = 0; i < 3; ++i) {
         if (u[G + 200 + i] & 1) asm volatile("shfl.sync.bfly.b32 %0, %0, 3, 31, -1; add.u32 %0, %0, 1;" : "+r"(x));
-        else asm volatile("mul.lo.u32 %0, %0, 3; shfl.sync.down.b32 %0, %0, 1, 31, -1;" : "+r"(x));
+        else asm volatile("mul.lo.u32 %0, %0, 3; shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(x));
     }
     OUT(0) = x;
 }

@@ -71,8 +71,7 @@ def meet(op: Op) -> None:
     """Waits for the lanes of a member mask."""
     warp, members, active = op.warp, op.get(0, "b32"), op.group.as_lanes()
     with op.code.when((active.choose(members, 0).reduce("or") & warp["alive"] & ~op.group).ne(0)):
-        waiting = warp.place("members")[0]
-        waiting.store(active.choose(members, waiting.load("i32", WARP)))
+        warp.place("members")[0].store_lanes(members, op.group)
         warp["meeting"] |= op.group
         op.park(op.group, op.next_pc)
         op.leave()

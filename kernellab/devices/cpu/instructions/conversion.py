@@ -85,6 +85,10 @@ def _convert(op: Op, value: Value, source: str, to: str) -> Value:
             return _to_integer(value, source, to)
     elif is_real(to):
         value = _from_integer(value, to)
+        if source[0] == "u" and "rm" in op.form.modifiers:
+            # LLVM's sequence can turn 0 into -0 when rounding down, and LLVM would drop a plain `abs` of its result.
+            (place := op.code.scratch(8 * value.lanes)).store(value, volatile=True)
+            value = abs(place.load(value.element, value.lanes, volatile=True))
     else:
         bits, signed = TYPE_BITS[to], to[0] == "s"
         return (clamped(value.resized(128), bits, signed) if sat else value).resized(bits).as_signed(signed)
@@ -104,8 +108,8 @@ def _to_integer(value: Value, source: str, to: str) -> Value:
 
 
 def _from_integer(value: Value, to: str) -> Value:
-    if to not in NARROW:  # some of LLVM's sequences turn 0 into -0 when they round down
-        return value.eq(0).choose(0, value.to_float(TYPE_BITS[to]))
+    if to not in NARROW:
+        return value.to_float(TYPE_BITS[to])
     if value.bits == 64:  # keep a trace of the bits that a double has no room for, for the second rounding
         large = (abs(value) if value.signed else value).as_signed(False) >= 1 << 53
         value = (large & (value & 0x7FF).ne(0)).choose(value & ~0x7FF | 0x800, value)

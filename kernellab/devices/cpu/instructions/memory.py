@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from kernellab.devices.cpu.ir import Value
 from kernellab.devices.cpu.op import NotImplementedForm, Op, holds, instruction
 from kernellab.devices.cpu.state import SPACES
 from kernellab.ptx.tree import TYPE_BITS
 from kernellab.targets import WARP
 
+_FEW_LANES = 4  # up to here, going lane by lane is faster
+_UNROLLED = 8
 _CACHING = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2")
 _ORDERING = (
     "weak",
@@ -33,34 +33,54 @@ def ignore_hints(op: Op) -> None:
     op.ignore(*SPACES, *_CACHING, *_ORDERING, "v2", "v4", "v8")
 
 
+def _stored_type(op: Op) -> str:
+    """Plain bits, so that all types of a size share their code, unless a literal has to be read as a float."""
+    return op.type if any(kind.what == "constant" for kind in op.kinds(1)) else f"b{TYPE_BITS[op.type]}"
+
+
 def _whole_warp(op: Op, operand: int, size: int) -> None:
     """The common case, where one span holds every lane's word. If it applies, the instruction ends here."""
-    code, active, is_load = op.code, op.mask.as_lanes(), operand == 1
-    lanes, leader = code.vector(list(range(WARP)), 64), op.mask.count("cttz")
-    addresses, first = op.address(operand), op.address(operand, leader)
+    code, is_load, leader = op.code, operand == 1, op.mask.count("cttz")
     like = Value(code, f"i{8 * size}", "", WARP, op.type[0] == "s")
-    span, found = op.find_span(operand, first, size)
+    with code.when(op.mask.count("ctpop") > _FEW_LANES):
+        first = op.address(operand, leader)
+        span, found = op.find_span(operand, first, size)
+        with code.when(found & (first & size - 1).eq(0)):
+            addresses = op.narrow_address(operand).as_signed(False)
+            lanes = code.vector(list(range(WARP)), addresses.bits)
+            in_a_row = (addresses - lanes * size ^ first.resized(addresses.bits)).reduce("or").eq(0)
+            in_a_row &= op.mask.eq(-1) & holds(span, first, WARP * size) & span["lane_stride"].eq(0)
+            with code.when(in_a_row):
+                place = op.on_host(span, first, leader).as_pointer()
+                if is_load:
+                    op.put(place.load(like.element, WARP).as_signed(like.signed))
+                else:
+                    place.store(op.get(1, _stored_type(op)))
+                op.go_on()
 
-    def everywhere(condition: Value) -> Value:
-        return (~condition.as_mask() & op.mask).eq(0)
-
-    def transfer(name: str, pointers: Value) -> None:
-        name, align = f"llvm.masked.{name}.{like.suffix}.{f'v{WARP}' * (pointers.lanes > 1)}p0", code.number(size)
-        if is_load:
-            op.put(code.call(name, like, pointers, align, active, replace(like, text="zeroinitializer")))
-        else:
-            code.call(name, None, op.get(1).as_bits(), pointers, align, active)
-        op.go_on()
-
-    with code.when(found & (first & size - 1).eq(0)):
-        start = first - leader.resized(64) * size
-        last = start + (WARP - 1 - op.mask.count("ctlz")).resized(64) * size
-        with code.when(
-            everywhere(addresses.eq(start + lanes * size)) & holds(span, last, size) & span["lane_stride"].eq(0)
-        ):
-            transfer("load" if is_load else "store", op.on_host(span, start, code.number(0)).as_pointer())
-        with code.when(everywhere(holds(span, addresses, size) & (addresses & size - 1).eq(0))):
-            transfer("gather" if is_load else "scatter", op.on_host(span, addresses, lanes).as_pointer())
+            # Idle lanes repeat the leader's access, since a masked gather is slow.
+            active, last = op.mask.as_lanes(), (span["size"] - size).min(2**31).resized(addresses.bits)
+            offsets = active.choose(addresses, first.resized(addresses.bits)) - span["start"].resized(addresses.bits)
+            aligned = ((offsets.reduce("or") | span["start"].resized(addresses.bits)) & size - 1).eq(0)
+            with code.when((offsets <= last).as_mask().eq(-1) & aligned):
+                owners = active.choose(code.vector(list(range(WARP)), 32), leader)
+                offsets = offsets.resized(32) + owners * span["lane_stride"].resized(32)
+                start = op.on_host(span, span["start"], code.number(0)).as_pointer()
+                spilled, staged = code.scratch(4 * WARP), code.scratch(size * WARP)
+                spilled.store(offsets)
+                if not is_load:
+                    staged.store(active.choose(op.get(1, _stored_type(op)), op.get(1, _stored_type(op), lane=leader)))
+                with code.count_to(WARP // _UNROLLED) as part:
+                    ours, chunk = staged.at(part * (_UNROLLED * size)), spilled.at(part * (_UNROLLED * 4))
+                    places = [start.at(chunk.at(4 * lane).load("i32")) for lane in range(_UNROLLED)]
+                    if is_load:
+                        ours.store(code.gathered([place.load(like.element) for place in places]))
+                    else:
+                        for lane, place in enumerate(places):
+                            place.store(ours.at(size * lane).load(like.element))
+                if is_load:
+                    op.put(staged.load(like.element, WARP).as_signed(like.signed))
+                op.go_on()
 
 
 @instruction("ld ldu st")
@@ -79,7 +99,7 @@ def load_or_store(op: Op) -> None:
             if operand:
                 op.put(place.at(item * size).load(f"i{8 * size}").as_signed(op.type[0] == "s"), 0, item)
             else:
-                place.at(item * size).store(op.get(1, item=item))
+                place.at(item * size).store(op.get(1, _stored_type(op), item))
     if acquires:
         op.code.line("fence acquire")
 
