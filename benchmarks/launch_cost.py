@@ -1,11 +1,13 @@
 """The host's cost of one call with four arguments, against cupy.RawKernel. Needs a GPU."""
 
 import statistics
+import sys
 import timeit
 from pathlib import Path
 
 import cupy
 import numpy as np
+from IPython.core.interactiveshell import InteractiveShell
 
 import kernellab as kl
 
@@ -35,6 +37,8 @@ def arguments():
 
 
 def main():
+    if "--notebook" in sys.argv:  # where a cell's first launches are checked, and the launcher watches for new ones
+        InteractiveShell.instance().run_cell("%load_ext kernellab")
     names = arguments()
     timers = {call: timeit.Timer(call, globals=names) for calls in GROUPS.values() for call in calls}
     samples = {call: [] for call in timers}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from kernellab.analysis.profile import Profile
+from kernellab.analysis.report import Finding, Report
 from kernellab.compiler.datatypes import Parameter
 from kernellab.compiler.logs import Resources
 from kernellab.devices import device
@@ -29,6 +31,7 @@ __all__ = [
     "ArgumentError",
     "CompileError",
     "Diagnostic",
+    "Finding",
     "Kernel",
     "KernelFault",
     "KernelLabError",
@@ -38,6 +41,8 @@ __all__ = [
     "Module",
     "Occupancy",
     "Parameter",
+    "Profile",
+    "Report",
     "Resources",
     "Timing",
     "UnsupportedError",

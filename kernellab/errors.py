@@ -113,6 +113,7 @@ class KernelFault(KernelLabError):
         thread: tuple[int, int, int] | None = None,
         argument: str | None = None,
         index: int | None = None,
+        context_lost: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -121,6 +122,7 @@ class KernelFault(KernelLabError):
         self.thread = thread
         self.argument = argument
         self.index = index
+        self.context_lost = context_lost
 
 
 class KernelLabWarning(UserWarning):

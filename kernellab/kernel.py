@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernellab import targets
+from kernellab.analysis import profile, report
 from kernellab.compiler.datatypes import Parameter
 from kernellab.compiler.logs import Resources
 from kernellab.compiler.request import Request, prepare, spell_defines
@@ -93,6 +94,8 @@ class Kernel(Displayed, functools.partial[None]):
         defines: constants, merged with the present ones
         stream: a CuPy, PyTorch or __cuda_stream__ stream
         cluster, cooperative, carveout: as in CUDA
+        checked: True or False to always or never check a launch for faults
+        timeout: seconds after which a launch is stopped
 
         The first four take ints, tuples, or expressions such as "ceil_div(n, TILE)".
         """
@@ -112,6 +115,14 @@ class Kernel(Displayed, functools.partial[None]):
         label: a name for this measurement
         """
         return timing.time_launch(self._instance, self.plan(*args), timing.Options.given(options))
+
+    def check(self, /, *args: Any, **kwargs: Any) -> report.Report:
+        """Look for bad accesses, races, reads of unwritten shared memory and partial barriers. Nothing is changed."""
+        return report.check(self._instance, self.plan(*args, **kwargs))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> profile.Profile:
+        """Count each line's memory requests and transactions, against the ideal. Nothing is changed."""
+        return profile.profile(self._instance, self.plan(*args, **kwargs))
 
     def occupancy(self, *args: Any) -> occupancy.Occupancy:
         """The theoretical occupancy. Arguments are needed only where the block, shared memory or types use them."""
@@ -268,6 +279,7 @@ def compile(
     options: Iterable[str] = (),
     include: Iterable[str | os.PathLike[str]] = (),
     arch: str | None = None,
+    remove_redundant_barriers: bool = False,
 ) -> Module:
     """Compile CUDA C++ or PTX. A `str` is source text, and a `Path` is a file.
 
@@ -275,6 +287,7 @@ def compile(
     options: for NVRTC, such as ["--use_fast_math"]
     include: folders to look for headers in
     arch: such as "sm_80"; by default the current device's
+    remove_redundant_barriers: drop the barriers that no memory access separates from the one before
     """
     if isinstance(source, os.PathLike):
         text = Source.from_file(Path(source))
@@ -284,7 +297,9 @@ def compile(
         raise CompileError.saying(f"a str is source text. For a file, pass Path({source!r})", "bad-text")
     else:
         text = Source.from_text(source, folder=Path.cwd())
-    return Module(instantiate(text, defines, options, include, arch))
+    return Module(
+        instantiate(text, defines, options, include, arch, remove_redundant_barriers=remove_redundant_barriers)
+    )
 
 
 def instantiate(
@@ -294,8 +309,10 @@ def instantiate(
     include: Iterable[str | os.PathLike[str]],
     arch: str | None,
     expression_names: Iterable[str] = (),
+    *,
+    remove_redundant_barriers: bool = False,
 ) -> Instance:
     headers = {name: Source.from_text(text, name, source.folder, 1) for name, text in notebook.headers.items()}
     files, kept, chosen = prepare(source, options, include, arch, headers)
-    request = Request(files, chosen or device().arch, kept)
+    request = Request(files, chosen or device().arch, kept, remove_redundant_barriers=remove_redundant_barriers)
     return Instance(Program(request, spell_defines(defines), expression_names))

@@ -6,6 +6,7 @@ import argparse
 import keyword
 import re
 import shlex
+import sys
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from IPython.display import display
 from kernellab.compiler.outline import outline
 from kernellab.compiler.source import Source
 from kernellab.context import notebook
+from kernellab.devices import device
 from kernellab.devices.instance import Instance
 from kernellab.errors import KernelLabError, warn
 from kernellab.kernel import Module, instantiate
@@ -55,6 +57,16 @@ class CudaKernelMagics(Magics):
     def before_cell(self, info: Any) -> None:
         self._running = info
         notebook.epoch += 1
+        notebook.cell = (notebook.cell or 0) + 1
+
+    def after_cell(self, result: Any) -> None:
+        """Another library's CUDA error may be the first sign that a bare launch ended the context."""
+        error = getattr(result, "error_in_exec", None)
+        from_cuda = "cuda" in f"{type(error).__name__} {error}".lower() and not isinstance(
+            error, KernelLabError | UsageError
+        )
+        if from_cuda and self._compiled and (fault := device().lost()):
+            print(fault, file=sys.stderr)
 
     @magic_arguments.magic_arguments(name="%cuda_kernel")
     @magic_arguments.argument("module", nargs="?", metavar="MODULE", help="a name to bind the module to")
@@ -165,9 +177,13 @@ def load(shell: Any) -> None:
     magics = CudaKernelMagics(shell)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)
+    shell.events.register("post_run_cell", magics.after_cell)
+    notebook.cell = 0
 
 
 def unload(shell: Any) -> None:
     if (magics := shell.magics_manager.registry.pop(CudaKernelMagics.__name__, None)) is not None:
         shell.events.unregister("pre_run_cell", magics.before_cell)
+        shell.events.unregister("post_run_cell", magics.after_cell)
+        notebook.cell = None
         shell.magics_manager.magics["cell"].pop("cuda_kernel", None)

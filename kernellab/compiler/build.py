@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernellab.compiler.datatypes import CType, Parameter, Pointer, Struct
+from kernellab.compiler.datatypes import CType, Parameter, Pointer, Scalar, Struct
 from kernellab.compiler.logs import Resources
 from kernellab.compiler.outline import Definition
 from kernellab.compiler.request import Request
 from kernellab.errors import Diagnostic
 from kernellab.ptx import tree
+from kernellab.ptx.accesses import accesses
 from kernellab.ptx.effects import stored_through
+from kernellab.ptx.origins import Slot, trace
+from kernellab.ptx.synchronisation import orders_blocks_by_hand
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,8 @@ class Entry:
     parameters: tuple[Parameter, ...]
     resources: Resources
     module: tree.Module
+    errors: tuple[Diagnostic, ...] = ()
+    """Those of the build's diagnostics that make this kernel unfit to run."""
 
     @property
     def signature(self) -> str:
@@ -33,30 +38,47 @@ class Entry:
         return self.module.functions[self.symbol].tuning
 
     @cached_property
-    def _reachable(self) -> tuple[list[tree.Function], list[tree.Variable]]:
+    def reachable(self) -> tuple[list[tree.Function], list[tree.Variable]]:
         return self.module.reachable(self.symbol)
 
     @cached_property
     def prints(self) -> bool:
-        return any(function.name == "vprintf" for function in self._reachable[0])
+        return any(function.name == "vprintf" for function in self.reachable[0])
 
     @cached_property
     def syncs_grid(self) -> bool:
         # The driver leaves the address of a cooperative launch's barrier in these registers.
-        return any({"%envreg1", "%envreg2"} <= function.mentions for function in self._reachable[0])
+        return any({"%envreg1", "%envreg2"} <= function.mentions for function in self.reachable[0])
 
     @cached_property
     def dynamic_shared(self) -> str | None:
         """The symbol of an `extern __shared__` array that the kernel uses."""
-        functions, variables = self._reachable
+        functions, variables = self.reachable
         declared = [*variables, *(variable for function in functions for variable in function.variables)]
         return next((item.name for item in declared if item.space == "shared" and item.linkage == "extern"), None)
 
     @cached_property
     def mutable_variables(self) -> list[tree.Variable]:
         """The `__device__` variables that the kernel can get at, function-local statics too."""
-        found = (item for item in self._reachable[1] if item.space == "global" and item.linkage != "extern")
+        found = (item for item in self.reachable[1] if item.space == "global" and item.linkage != "extern")
         return [item for item in found if not item.name.startswith(("$str", "__unnamed_", "__cudart_"))]
+
+    @cached_property
+    def has_untraced_accesses(self) -> bool:
+        """Whether it uses an address in global memory that does not plainly come from a pointer or a variable."""
+        numbers = {at for at, item in enumerate(self.parameters) if isinstance(item.layout, Scalar)}
+        return any(
+            all(isinstance(origin, Slot) and origin.position in numbers for origin in origins)
+            for function in self.reachable[0]
+            for instruction in function.instructions
+            for access in accesses(instruction)
+            if access.space in (None, "global")
+            for origins in [trace(self.module, function).get((id(instruction), access.operand), ())]
+        )
+
+    @cached_property
+    def may_wait_for_other_blocks(self) -> bool:
+        return orders_blocks_by_hand(self.reachable[0]) is not None
 
     @cached_property
     def _stores(self) -> list[frozenset[int]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernellab.compiler.headers import Files
 from kernellab.compiler.symbols import readable
@@ -22,6 +22,8 @@ _OTHER = re.compile(
     r"(?P<message>.*)",
     re.MULTILINE,
 )
+_CONSTANT_STORE = re.compile(r"([^/\s]+)\((\d+)\): Warning: Cannot store to pointer that points to constant")
+STORE_TO_CONSTANT = "a kernel cannot write to __constant__ memory. Use __device__, or assign module.globals from Python"
 _NOISE = ("Ptx assembly aborted", "Error in parsing name expression")
 _UNUSED = re.compile(r'(?:function|variable) "([^"<]+).*" was declared but never referenced')
 
@@ -60,6 +62,12 @@ def resources(log: str) -> dict[str, Resources]:
 def diagnostics(log: str, files: Files, source_line: Callable[[int], int | None]) -> list[Diagnostic]:
     """The log's errors and warnings. `source_line` maps a line of the PTX to the source's."""
     found = [item for match in _FRONT_END.finditer(log) if (item := _front_end(match, files))]
+    for name, line in _CONSTANT_STORE.findall(log):  # NVRTC only warns, and compiles a trap
+        source = files.sources.get(name, files.main)
+        problem = source.diagnostic(
+            int(line) if name in files.sources else None, "error", STORE_TO_CONSTANT, "store-to-constant"
+        )
+        found.append(problem if source is files.main else replace(problem, file=source.name))
     for match in _OTHER.finditer(log):
         line = source_line(int(match["line"])) if match["line"] else None
         severity = "warning" if match["severity"] == "warning" else "error"

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
-from kernellab.compiler import logs, unit
+from kernellab.compiler import lints, logs, unit
 from kernellab.compiler.build import Build, Entry, Global
 from kernellab.compiler.datatypes import Parameter, Scalar
 from kernellab.compiler.outline import Definition
@@ -107,6 +107,10 @@ def _from_ptx(request: Request) -> Build:
     if module.address_size != 64:
         raise CompileError.saying("add `.address_size 64` after `.target`: pointers have 64 bits", "ptx-header")
     _refuse_hidden_registers(module, request)
+    for function in module.functions.values():  # ptxas would say only that the state space is wrong
+        for item in function.instructions:
+            if item.opcode in ("st", "atom", "red") and item.space == "const":
+                raise CompileError([source.diagnostic(item.line, "error", logs.STORE_TO_CONSTANT, "store-to-constant")])
     special = module.target[0] if module.target and module.target[0].rstrip("af") == request.arch else request.arch
     return _assemble(request, _checked(run_ptxas(ptx, special, request.options), request), module, None, ())
 
@@ -160,7 +164,14 @@ def _assemble(
     request: Request, output: Output, module: tree.Module, debug: DebugInfo | None, templates: tuple[Definition, ...]
 ) -> Build:
     entries = []
-    resources = logs.resources(output.log)
+    warnings = _diagnostics(output, request)
+    if (
+        request.remove_redundant_barriers
+        and (ptx := lints.without_redundant_barriers(output.ptx, module)) != output.ptx
+    ):
+        output, module = replace(_checked(run_ptxas(ptx, request.arch), request), symbol=output.symbol), parse(ptx)
+    resources, line_of = logs.resources(output.log), partial(source_line, request, files=module.files)
+    compiled_to_traps = [item for item in warnings if item.code == "store-to-constant"]
     for symbol, function in module.functions.items():
         if not function.is_kernel or function.body is None:
             continue
@@ -175,12 +186,29 @@ def _assemble(
         if parameters is None:
             layouts = {item.name: from_declaration(item) for item in function.parameters}
             parameters = tuple(Parameter(key, layout.name, layout) for key, layout in layouts.items())
-        entries.append(Entry(name, symbol, parameters, resources[symbol], module))
+        found = list(lints.of_kernel(module, symbol, resources[symbol], request.source, line_of))
+        warnings += found
+        if any(item.opcode == "trap" for each in module.reachable(symbol)[0] for item in each.instructions):
+            found += [item for item in compiled_to_traps if _may_be_in(item, name, request)]
+        errors = tuple(item for item in found if item.severity == "error")
+        entries.append(Entry(name, symbol, parameters, resources[symbol], module, errors))
     variables = {item.name: item for item in _globals(module, debug)}
     inner = (item.name for function in module.functions.values() for item in function.variables)
     types = {symbol: ctype for symbol in (*module.variables, *inner) if debug and (ctype := debug.variable(symbol))}
-    warnings = tuple(_diagnostics(output, request))
-    return Build(request, output.ptx, module, output.cubin, tuple(entries), templates, variables, types, warnings)
+    unique = {(item.line, item.file, item.code, item.severity == "error" or item.message): item for item in warnings}
+    return Build(
+        request, output.ptx, module, output.cubin, tuple(entries), templates, variables, types, tuple(unique.values())
+    )
+
+
+def _may_be_in(diagnostic: Diagnostic, kernel: str, request: Request) -> bool:
+    """Whether a diagnostic is not in the text of another kernel."""
+    text = request.source.text
+    for other in next(iter(request.files.outlines.values())).kernels:
+        first, last = (text.count("\n", 0, at) + 1 for at in other.span)
+        if diagnostic.file is None and first <= (diagnostic.line or 0) <= last:
+            return other.name == kernel.partition("<")[0]
+    return True
 
 
 def _globals(module: tree.Module, debug: DebugInfo | None) -> Iterator[Global]:

@@ -34,6 +34,7 @@ class Request:
     """Constants to replace, and new macros. Template arguments are in `instance`."""
     instance: str | None = None
     """A template to instantiate, as in `reduce<float, 256>`."""
+    remove_redundant_barriers: bool = False
 
     @property
     def source(self) -> Source:

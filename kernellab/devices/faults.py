@@ -51,6 +51,9 @@ class Region:
         name, space = variable_name(variable.name), variable.space
         return cls(name, space, address, size, itemsize, writable=space != "const", is_typed=is_typed)
 
+    def element_size(self, access_size: int) -> int:
+        return self.itemsize if self.is_typed else min(self.itemsize, access_size)
+
     def distance(self, address: int) -> int:
         return max(self.start - address, address - (self.start + self.size - 1), 0)
 
@@ -67,18 +70,43 @@ class Site:
     @property
     def line(self) -> int | None:
         build = self.launch.build
-        return source_line(build.request, self.instruction, build.module.files) if self.instruction else None
+        return (
+            source_line(build.request, self.instruction, build.module.files)
+            if self.instruction and self.instruction.line
+            else None
+        )
+
+    @property
+    def where(self) -> str:
+        return (
+            "a line of a header"
+            if self.line is None
+            else f"line {self.line + self.launch.build.request.source.line_offset}"
+        )
+
+    @property
+    def who(self) -> str:
+        if self.block is None or self.thread is None:
+            return "the kernel"
+        return (
+            f"thread {show_index(self.thread, self.launch.block)} of block {show_index(self.block, self.launch.grid)}"
+        )
+
+    def timeout(self, seconds: float | None) -> KernelFault:
+        return self.fault("timeout", f"was still running after {seconds or 0:.3g} s, and was stopped.")
+
+    def trap(self) -> KernelFault:
+        return self.fault("assert", "reached a trap.")
+
+    def failed_assertion(self, condition: bytes) -> KernelFault:
+        return self.fault("assert", f"failed the assertion `{condition.decode(errors='replace')}`.")
 
     def fault(self, kind: str, what: str, argument: str | None = None, index: int | None = None) -> KernelFault:
         source, line = self.launch.build.request.source, self.line
-        where = str(self.launch) + ("" if line is None else f", line {line + source.line_offset}")
-        who = ""
-        if self.block is not None and self.thread is not None:
-            thread, block = show_index(self.thread, self.launch.block), show_index(self.block, self.launch.grid)
-            who = f"thread {thread} of block {block} "
+        where = str(self.launch) + ("" if line is None else f", {self.where}")
         excerpt = "" if line is None else quoted(line + source.line_offset, source.line(line))
         return KernelFault(
-            f"{where}: {who}{what}{excerpt}",
+            f"{where}: {self.who} {what}{excerpt}",
             kind=kind,
             line=line,
             block=self.block,
@@ -96,7 +124,7 @@ class Site:
         if region is None or (len(candidates) > 1 and region.distance(address) > max(region.size, _NEAR)):
             what = f"{verb} {space} memory at {address % 2**64:#x}, which is in none of the kernel's arrays."
             return self.fault("out_of_bounds", what)
-        itemsize = region.itemsize if region.is_typed else min(region.itemsize, size)
+        itemsize = region.element_size(size)
         offset, name = address - region.start, region.name
         inside = 0 <= offset <= region.size - size
         # A wide access that starts inside the array is blamed for its first element that is not.

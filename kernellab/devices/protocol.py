@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Protocol
 
 from kernellab.compiler.build import Build, Global
+from kernellab.errors import KernelFault
+from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.plan import Launch
+from kernellab.ptx.tree import Module
 from kernellab.targets import Target
 
 Sampler = Callable[[int], list[float]]
@@ -25,6 +28,16 @@ class Shortcuts:
     known: dict[object, Any] = field(default_factory=dict)
 
 
+class Observer(Protocol):
+    """Runs a rewritten copy of a kernel, checked, and each time from the launch's own data."""
+
+    @property
+    def addresses(self) -> Mapping[ArrayArgument, int]: ...
+
+    def run(self, table: str, data: bytes, buffers: list[Any]) -> None:
+        """Fills a constant variable first. `buffers` are arrays of the device's that the added code uses."""
+
+
 class Image(Protocol):
     """A build that is loaded on a device, with its own copy of the variables."""
 
@@ -33,6 +46,12 @@ class Image(Protocol):
     def write(self, variable: Global, data: bytes) -> None: ...
 
     def run(self, launch: Launch) -> None: ...
+
+    def uncovered(self, launch: Launch) -> list[str]:
+        """What a checked launch lets through unseen."""
+
+    def observation(self, launch: Launch, module: Module) -> AbstractContextManager[Observer]:
+        """On leaving, the launch's arrays and the variables are as they were."""
 
     def shortcut(self, launch: Launch, shortcuts: Shortcuts) -> Callable[..., None] | None:
         """A stand-in for the full path that is fast for calls like the one that just ran."""
@@ -54,5 +73,8 @@ class Device(Protocol):
 
     def adapt(self, build: Build) -> tuple[Build, Target]:
         """The build as this device would run it, and the limits that then apply."""
+
+    def lost(self) -> KernelFault | None:
+        """The error that ended the context, if one has."""
 
     def load(self, build: Build) -> Image: ...

@@ -48,6 +48,8 @@ class Arguments:
     arrays: tuple[ArrayArgument, ...]
     untracked: tuple[str, ...]
     """The names of pointers to memory that is not known, and that the kernel may write."""
+    addresses: dict[tuple[int, int], int]
+    """The null and raw pointers, by their parameter's position and their offset in it."""
 
     def with_addresses(self, addresses: Mapping[ArrayArgument, int]) -> list[bytes]:
         packed = list(self.packed)
@@ -92,7 +94,7 @@ def bind(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any], gpu: int 
             binder.problems.append(str(misfit))
     if problems := binder.problems or _overlaps(binder.arrays):
         raise _error(entry.signature, problems)
-    return Arguments(values, tuple(packed), tuple(binder.arrays), tuple(binder.untracked))
+    return Arguments(values, tuple(packed), tuple(binder.arrays), tuple(binder.untracked), binder.addresses)
 
 
 def takes_address(layout: CType) -> bool:
@@ -107,17 +109,16 @@ class _Binder:
         self.position = 0
         self.arrays: list[ArrayArgument] = []
         self.untracked: list[str] = []
+        self.addresses: dict[tuple[int, int], int] = {}
         self.problems: list[str] = []
 
     def address(self, name: str, offset: int, ctype: Pointer, value: Any) -> int:
         is_member = isinstance(self.entry.parameters[self.position].layout, Struct | FixedArray)
         written = self.position in self.entry.written and not (is_member and ctype.const)
-        if value is None:
-            return 0
-        if isinstance(value, RawPointer):
-            if written:
+        if value is None or isinstance(value, RawPointer):
+            if written and value is not None:
                 self.untracked.append(name)
-            return value.address
+            return self.addresses.setdefault((self.position, offset), value.address if value else 0)
         array = describe(_listed(name, ctype, value, written) if isinstance(value, list) else value)
         if array is None:
             hint = " Check the order of the arguments." if isinstance(value, int | float | np.generic) else ""

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernellab.compiler.build import Build, Entry
 from kernellab.compiler.datatypes import Scalar
-from kernellab.errors import ArgumentError, LaunchError
+from kernellab.errors import ArgumentError, CompileError, LaunchError
 from kernellab.launch import geometry
 from kernellab.launch.arguments import Arguments, bind
 from kernellab.launch.geometry import Dim3
@@ -99,6 +99,10 @@ def _conversions(variant: Variant, arguments: Arguments) -> tuple[int, int, bool
 
 
 def plan(scope: Scope) -> Launch:
+    if errors := scope.variant.entry.errors:
+        raise CompileError(errors)
+    if scope.spec.timeout is not None and scope.spec.checked is False:
+        raise LaunchError("Only a checked launch can be stopped, so `timeout` cannot go with checked=False.")
     geometry.require_geometry(scope)
     block, shared = geometry.block_and_shared(scope)
     grid = geometry.grid_for(scope, block)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,12 @@ class Spec:
     cluster: tuple[int, ...] | None = None
     cooperative: bool | None = None
     carveout: int | None = None
+    checked: bool | None = None
+    timeout: float | None = None
+
+    @property
+    def always_checked(self) -> bool:
+        return bool(self.checked or self.timeout)
 
     @property
     def expressions(self) -> list[Expression]:
@@ -102,6 +110,12 @@ def _carveout(key: str, value: Any) -> int | None:
     return None if percent == -1 else percent
 
 
+def _seconds(key: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise LaunchError(f"`{key}` is a positive number of seconds, not {value!r}.")
+    return float(value)
+
+
 def _stream(key: str, value: Any) -> Any:
     stream_handle(value)
     return value
@@ -113,4 +127,6 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "cluster": _cluster,
     "cooperative": _flag,
     "carveout": _carveout,
+    "checked": _flag,
+    "timeout": _seconds,
 }

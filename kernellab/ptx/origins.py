@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from kernellab.ptx.flow import basic_blocks, in_loop_order, results
 from kernellab.ptx.tree import Address, Element, Function, Instruction, Module, Number, Operand, Variable, names
@@ -29,8 +30,13 @@ _SMALL_MASK = 1 << 10
 
 
 def trace(module: Module, function: Function) -> dict[tuple[int, int], frozenset[Origin]]:
-    """For each address operand, by its instruction's `id` and its position: its origins, or none if untraced."""
-    return _Tracer(module, function).run()
+    """For each address and stored value, by its instruction's `id` and its position: its origins, none if untraced."""
+    if function not in _traced:
+        _traced[function] = _Tracer(module, function).run()
+    return _traced[function]
+
+
+_traced: WeakKeyDictionary[Function, dict[tuple[int, int], frozenset[Origin]]] = WeakKeyDictionary()
 
 
 class _Tracer:
@@ -59,7 +65,7 @@ class _Tracer:
                 self.state = dict(entering[block])
                 for instruction in block.instructions:
                     for position, operand in enumerate(instruction.operands):
-                        if isinstance(operand, Address | Element):
+                        if isinstance(operand, Address | Element) or instruction.opcode == "st":
                             found[id(instruction), position] = self.of(operand)
                     self.assign(instruction)
                 for successor in block.successors:

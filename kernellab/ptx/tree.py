@@ -184,6 +184,17 @@ class Function:
         return tuple(item for item in self.statements if isinstance(item, Variable))
 
     @cached_property
+    def _declared(self) -> dict[tuple[str, bool], Variable]:
+        return {
+            (item.name, item.count is not None): item for item in (*self.parameters, *self.results, *self.variables)
+        }
+
+    def variable(self, name: str) -> Variable | None:
+        """The function's own declaration of a name, which for `%r7` may be `%r<8>`."""
+        keys = [(name, False), *((name[:cut], True) for cut in range(len(name.rstrip("0123456789")), len(name)))]
+        return next((self._declared[key] for key in keys if key in self._declared), None)
+
+    @cached_property
     def mentions(self) -> frozenset[str]:
         return frozenset(name for item in self.instructions for operand in item.operands for name in names(operand))
 

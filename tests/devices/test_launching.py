@@ -303,7 +303,7 @@ def test_hand_written_ptx_with_what_compilers_do_not_emit():
         .visible .entry k(.param .u64 out) {
             .shared .align 4 .u32 box[4];
             .reg .v4 .u32 v;
-            .reg .u32 t, at;
+            .reg .u32 t, at, x, y, z, w;
             .reg .u64 to;
             .reg .f32 f;
             .reg .pred p, q;
@@ -311,23 +311,24 @@ def test_hand_written_ptx_with_what_compilers_do_not_emit():
             setp.gt.u32 p|q, t, 0;
             mov.u32 at, 0;
             @!q call (at), factorial, (t);
-            mov.u32 v.x, at;
+            mov.u32 x, at;
             mov.u32 at, table;
             mad.lo.u32 at, t, 4, at;
-            ld.const.u32 v.y, [at];
+            ld.const.u32 y, [at];
             ld.global.f32 f, scale[1];
             mul.f32 f, f, 2.5;
-            cvt.rzi.u32.f32 v.z, f;
+            cvt.rzi.u32.f32 z, f;
             @q st.shared.u32 [box+8], 9;
             bar.sync 0;
             and.b32 at, t, 1;
             targets: .branchtargets even, odd;
             brx.idx at, targets;
-        odd: ld.shared.u32 v.w, box[2];
+        odd: ld.shared.u32 w, box[2];
             bra done;
-        even: mov.u32 v.w, WARP_SZ;
+        even: mov.u32 w, WARP_SZ;
         done: ld.param.u64 to, [out];
             mad.wide.u32 to, t, 16, to;
+            mov.v4.u32 v, {x, y, z, w};
             st.v4.u32 [to], v;
         }""").k[1, 4]
     out = np.zeros((4, 4), "uint32")

@@ -29,6 +29,9 @@ class CpuDevice:
     def adapt(self, build: Build) -> tuple[Build, Target]:
         return build, self.target if build.arch == self.arch else targets.named(build.arch)
 
+    def lost(self) -> None:
+        return None
+
     def load(self, build: Build) -> Image:
         from kernellab.devices.cpu.image import CpuImage  # compiling and occupancy have no need of it
 

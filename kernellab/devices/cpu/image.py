@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +17,41 @@ from kernellab.devices.cpu.memory import Memory
 from kernellab.devices.cpu.running import Run
 from kernellab.devices.cpu.variables import Variables
 from kernellab.devices.faults import Site
-from kernellab.devices.protocol import Sampler, Shortcuts
+from kernellab.devices.protocol import Observer, Sampler, Shortcuts
 from kernellab.errors import UnsupportedError, quoted
 from kernellab.launch.arrays import mark_written
 from kernellab.launch.plan import Launch
+from kernellab.ptx.tree import Module, names
 
 _heap = cache(Heap)  # one for the device, as on a GPU
+
+
+def _prepare(launch: Launch, executable: Executable, memory: Memory, buffers: list[Any]) -> Run:
+    uses_heap = {"malloc", "free"} & launch.build.module.functions.keys() or _heap.cache_info().currsize
+    heap = _heap() if uses_heap else None
+    extras = {f"buffer {number}": buffer for number, buffer in enumerate(buffers)}
+    memory.add(extras | ({"the device heap": heap.memory} if heap else {}))
+    return Run(launch, executable, memory, heap)
+
+
+class _Observer:
+    def __init__(self, launch: Launch, executable: Executable, variables: Variables, originals: Variables) -> None:
+        self.launch, self.executable, self.variables = launch, executable, variables
+        self.memory = Memory(launch, executable.listing, variables, 256)  # as on a GPU, or sectors would differ
+        self.addresses = self.memory.array_addresses
+        self._saved = [(data, data.copy()) for data in self.memory.written_bytes()]
+        for variable in variables.addresses.keys() & originals.addresses.keys():
+            source = variables if any(names(variable.initial)) else originals  # addresses only suit their own module
+            self._saved.append((variables.bytes_of(variable), source.bytes_of(variable).copy()))
+
+    def restore(self) -> None:
+        for data, saved in self._saved:
+            data[:] = saved
+
+    def run(self, table: str, data: bytes, buffers: list[Any]) -> None:
+        self.restore()
+        self.variables.bytes_of(self.variables.module.variables[table])[:] = np.frombuffer(data, np.uint8)
+        _prepare(self.launch, self.executable, self.memory, buffers).wait()
 
 
 class CpuImage:
@@ -37,11 +68,12 @@ class CpuImage:
             data, np.uint8
         )
 
-    def _executable(self, launch: Launch) -> Executable:
+    def _executable(self, launch: Launch, module: Module) -> Executable:
         symbol, source = launch.entry.symbol, self.build.request.source
-        if symbol not in self._executables:
+        known = self._executables if module is self.build.module else {}
+        if symbol not in known:
             try:
-                self._executables[symbol] = assemble(lower(self.build.module, symbol))
+                known[symbol] = assemble(lower(module, symbol))
             except Unsupported as error:
                 what = f"`{error.instruction.mnemonic}`" + f" with {error.detail}" * bool(error.detail)
                 line = Site(launch, error.instruction).line
@@ -53,14 +85,12 @@ class CpuImage:
                 ) from None
         if launch.cluster is not None:
             raise UnsupportedError(f"{launch.entry.name}: the CPU device cannot run clusters. This launch needs a GPU.")
-        return self._executables[symbol]
+        return known[symbol]
 
     def run(self, launch: Launch) -> None:
-        executable = self._executable(launch)
-        uses_heap = {"malloc", "free"} & self.build.module.functions.keys() or _heap.cache_info().currsize
-        heap = _heap() if uses_heap else None
-        memory = Memory(launch, executable.listing, self.variables, heap.memory if heap else None)
-        run = Run(launch, executable, memory, heap)
+        executable = self._executable(launch, self.build.module)
+        memory = Memory(launch, executable.listing, self.variables)
+        run = _prepare(launch, executable, memory, [])
         try:
             run.wait()
         finally:
@@ -70,6 +100,17 @@ class CpuImage:
                     mark_written(item.array)
             if output := run.services.output:
                 print(output, end="", flush=True)
+
+    def uncovered(self, launch: Launch) -> list[str]:
+        return []
+
+    @contextmanager
+    def observation(self, launch: Launch, module: Module) -> Iterator[Observer]:
+        observer = _Observer(launch, self._executable(launch, module), Variables(module), self.variables)
+        try:
+            yield observer
+        finally:
+            observer.restore()
 
     def shortcut(self, launch: Launch, shortcuts: Shortcuts) -> None:
         return None

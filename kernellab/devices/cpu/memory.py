@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,16 +24,17 @@ _ARRAY_ALIGN = 16  # kernels cast arrays to float4 and the like, trusting a GPU 
 
 
 class Memory:
-    def __init__(self, launch: Launch, listing: Listing, variables: Variables, heap: NDArray[np.uint8] | None) -> None:
-        module, arguments = launch.build.module, launch.arguments
+    def __init__(self, launch: Launch, listing: Listing, variables: Variables, align: int = _ARRAY_ALIGN) -> None:
+        self._align = align
+        module, arguments = variables.module, launch.arguments
         functions, reachable = module.reachable(launch.entry.symbol)
         self.local_bytes = round_up(listing.local_bytes, 16)
         self.regions: dict[Origin, Region] = {}
+        self._raw = {Slot(*place) for place, address in arguments.addresses.items() if address}
         self._copies: list[tuple[HostBuffer, NDArray[np.uint8]]] = []
         self._buffers = host_buffers(arguments.arrays)
-        self.packed = arguments.with_addresses(
-            {k: v for buffer in self._buffers for k, v in self._place(buffer).items()}
-        )
+        self.array_addresses = {item: at for buffer in self._buffers for item, at in self._place(buffer).items()}
+        self.packed = arguments.with_addresses(self.array_addresses)
 
         declared = [*reachable, *(item for function in functions for item in function.variables)]
         shared = [item for item in declared if item.space == "shared"]
@@ -58,12 +60,10 @@ class Memory:
             Region("the thread's local memory", "local", 0, self.local_bytes, is_array=False),
             Region("the block's shared memory", "shared", 0, self.shared_bytes, is_array=False),
         ]
-        for name, extra in (("the grid's barrier", self.grid_barrier), ("the device heap", heap)):
-            if extra is not None:
-                self._others.append(Region(name, "global", extra.ctypes.data, extra.size, is_array=False))
+        self.add({})
 
     def _place(self, buffer: HostBuffer) -> dict[ArrayArgument, int]:
-        data, align = buffer.data, max(_ARRAY_ALIGN, *(item.align for item in buffer.offsets))
+        data, align = buffer.data, max(self._align, *(item.align for item in buffer.offsets))
         if (data.ctypes.data - buffer.padding) % align:
             data = aligned_zeros(data.size + buffer.padding)[buffer.padding :]
             data[:] = buffer.data
@@ -72,6 +72,22 @@ class Memory:
         for item, address in addresses.items():
             self.regions[Slot(item.position, item.offset)] = Region.of_argument(item, address, item.array.writable)
         return addresses
+
+    def add(self, extras: dict[str, NDArray[Any]]) -> None:
+        """Other memory that the kernel may use, by name. It replaces what was added before."""
+        named = {"the grid's barrier": self.grid_barrier, **extras}.items()
+        self._others[2:] = [
+            Region(name, "global", item.ctypes.data, item.nbytes, is_array=False) for name, item in named
+        ]
+
+    def written_bytes(self) -> list[NDArray[np.uint8]]:
+        """What the kernel works on and may write, which for some arrays is a copy."""
+        copies = {id(buffer): data for buffer, data in self._copies}
+        return [
+            copies.get(id(buffer), buffer.data)[buffer.offsets[item] :][: item.array.nbytes]
+            for buffer in self._buffers
+            for item in buffer.written
+        ]
 
     def write_back(self) -> None:
         for buffer, data in self._copies:
@@ -85,7 +101,11 @@ class Memory:
         traced = [self.regions[origin] for origin in access.origins if origin in self.regions]
         lost = any(isinstance(origin, Variable) and origin not in self.regions for origin in access.origins)
         traced = [region for region in traced if access.space in (None, region.space)]
-        if traced and not lost:
+        if (
+            traced
+            and not lost
+            and not any(isinstance(origin, Slot) and origin in self._raw for origin in access.origins)
+        ):
             return sorted(traced, key=lambda region: region.start)
         everything = [region for region in self.regions.values() if region.space not in ("local", "shared")]
         return [region for region in (*everything, *self._others) if access.space in (None, region.space)]

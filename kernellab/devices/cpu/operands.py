@@ -51,17 +51,11 @@ class Resolver:
     ) -> None:
         self.module, self.frame, self.emit, self.temporary = module, frame, emit, temporary
         function = frame.function
-        declared = (*module.variables.values(), *function.parameters, *function.results, *function.variables)
-        self.variables = {item.name: item for item in declared if item.count is None}
-        self.ranges = {item.name: item for item in declared if item.count is not None}
         self.origins = trace(module, function)
         self.frame_pointer = Register(f"{function.name} frame", 64)
 
     def variable(self, name: str) -> Variable | None:
-        if name in self.variables:
-            return self.variables[name]
-        stems = (name[:cut] for cut in range(len(name.rstrip("0123456789")), len(name)))
-        return next((self.ranges[stem] for stem in stems if stem in self.ranges), None)
+        return self.frame.function.variable(name) or self.module.variables.get(name)
 
     def items(self, operand: Operand) -> tuple[Item, ...]:
         match operand:
@@ -119,7 +113,8 @@ class Resolver:
     def place(self, operand: Address | Element) -> tuple[Item, Item]:
         """A base and a constant offset, whose sum is the address in its own space."""
         if isinstance(operand, Element):
-            size = self.variables[operand.array].itemsize
+            array = self.variable(operand.array)
+            size = array.itemsize if array else 1
             if isinstance(index := operand.index, Number):
                 return self.place(Address(operand.array, int(index.value) * size))
             self.emit("mul.wide.s32", scaled := self.temporary(64), *self.items(index), Number(size))

@@ -19,6 +19,7 @@ from kernellab.devices.cpu.seat import Seat
 from kernellab.devices.cpu.services import Services
 from kernellab.devices.cpu.state import Grid, Span, Status
 from kernellab.devices.cpu.steps import Access, Late
+from kernellab.devices.faults import Site
 from kernellab.errors import KernelFault
 from kernellab.launch.plan import Launch
 from kernellab.ptx.tree import TYPE_BITS, Variable
@@ -40,6 +41,8 @@ class Run:
         self.services = Services(launch, executable, memory, heap, self.code.ctypes.data)
         self._run = forms.run_function()
         self._failures: list[tuple[int, BaseException]] = []
+        self._stopped: list[Site] = []
+        self._timed_out = False
         self._seat_bytes = 0
 
     def _fill(self, blank: Late | Access) -> int:
@@ -85,6 +88,8 @@ class Run:
                     ):  # earlier blocks get a moment to fail too, so that the report is the same each time
                         deadline = deadline or now + _POLL_SECONDS
                         self.grid.stop = now > deadline
+                    elif now - start > (self.launch.spec.timeout or math.inf):
+                        self._timed_out = self.grid.stop = True
                     elif now - start > _QUIET_SECONDS:
                         bar = bar or stack.enter_context(_progress_bar(str(self.launch), self.blocks))
                         bar.update(min(max(self.grid.next_block - count, 0), self.blocks) - bar.n)
@@ -92,6 +97,9 @@ class Run:
                 bar.update(self.blocks - bar.n)
         if self._failures:
             raise min(self._failures, key=lambda failure: failure[0])[1]
+        if self._timed_out:
+            site = min(self._stopped, key=lambda site: (site.block or ())[::-1], default=Site(self.launch))
+            raise site.timeout(self.launch.spec.timeout)
 
     def _stop(self, threads: list[threading.Thread]) -> None:
         self.grid.stop = 1
@@ -111,11 +119,12 @@ class Run:
         seat = None
         try:
             seats = deque([self._seat()])
-            while seats and not self.grid.stop:
+            while seats and not (self.grid.stop and self._stopped):
                 seat = seats[0]
                 self._run(ctypes.addressof(seat.block))
                 status = seat.block.status
                 if status in (Status.FINISHED, Status.STOPPED):
+                    self._stopped += [self.services.site(seat)] if status == Status.STOPPED else []
                     seats.popleft()
                 elif status == Status.HOST_CALL:
                     self.services.host_call(seat)

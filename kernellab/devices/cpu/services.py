@@ -63,7 +63,7 @@ class Services:
             assert isinstance(access, Access)
             return self._bad_access(site, access, block.address, block.access_size)
         if block.status == Status.TRAP:
-            return site.fault("assert", "reached a trap.")
+            return site.trap()
         if block.status == Status.STACK_OVERFLOW:
             return site.fault(
                 "out_of_bounds", f"overflowed its stack of {STACK_BYTES >> 10} KiB. Is a recursion endless?"
@@ -103,9 +103,7 @@ class Services:
             caller = _Caller(self, seat, self._site(seat, step, warp, 1 << lane), warp, lane)
             given = [int(value[lane]) for value in values]
             if function.what == "__assertfail":
-                raise caller.site.fault(
-                    "assert", f"failed the assertion `{caller.string(given[0]).decode(errors='replace')}`."
-                )
+                raise caller.site.failed_assertion(caller.string(given[0]))
             if function.what == "vprintf":
                 if self._output_bytes <= _MOST_OUTPUT:
                     values[0][lane] = self._print(caller, given[1], given[2])

@@ -17,7 +17,7 @@ from kernellab.devices.cuda.driver import call
 from kernellab.devices.cuda.image import CudaImage
 from kernellab.devices.cuda.stopwatch import Stopwatch
 from kernellab.devices.survey import survey
-from kernellab.errors import UnsupportedError
+from kernellab.errors import KernelFault, UnsupportedError
 from kernellab.targets import Target, capability
 
 
@@ -53,6 +53,13 @@ class CudaDevice:
         if build not in self._retargeted:
             self._retargeted[build] = pipeline.retarget(build, self.arch)
         return self._retargeted[build], self.target
+
+    def lost(self) -> KernelFault | None:
+        try:
+            call(cu.cuCtxSynchronize)
+        except KernelFault as fault:
+            return fault
+        return None
 
     def load(self, build: Build) -> CudaImage:
         return CudaImage(build, lambda: self.stopwatch)

@@ -33,15 +33,24 @@ _ATTRIBUTE = struct.Struct("<I4x3I52x")
 _COOPERATIVE, _CLUSTER_DIMENSION, _CARVEOUT = 2, 4, 14
 
 
+last_launched = ctypes.c_uint64()
+"""The function of the latest launch that the driver took. The generated launcher writes it too."""
+kernel_names: dict[int, str] = {}
+
+
 def check(status: int) -> None:
     if not status:
         return
     name = cu.CUresult(status).name
     text = (cu.cuGetErrorString(cu.CUresult(status))[1] or b"").decode()
     if name in _FAULT_KINDS:
+        suspect = kernel_names.get(last_launched.value)
+        blame = f"The likely cause is {suspect}, the last that kernellab launched. " if suspect else ""
         raise KernelFault(
-            f"A kernel failed on the GPU: {text} ({name}). That ends the CUDA context, so restart Python.",
+            f"A kernel failed on the GPU: {text} ({name}). {blame}That ended the CUDA context, so restart Python, or "
+            "the notebook's kernel. Then find the line with kernel.check(...), which a fault does not harm.",
             kind=_FAULT_KINDS[name],
+            context_lost=True,
         )
     raise LaunchError(f"The CUDA driver refused: {text} ({name}).")
 
@@ -86,5 +95,6 @@ def prepare(
 
     def queue(keep_alive: Attributes = kept) -> None:
         check(launch(config, handle, pointers, None))
+        last_launched.value = function if function in kernel_names else last_launched.value
 
     return queue

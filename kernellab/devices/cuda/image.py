@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 from cuda.bindings import driver as cu
 
 from kernellab.compiler.build import Build, Global
+from kernellab.devices.cuda.checking import CannotCheck, CheckedCopy, shape_of, shares_code_addresses
 from kernellab.devices.cuda.driver import call
 from kernellab.devices.cuda.loading import Cubin
 from kernellab.devices.cuda.ordering import ordered, streams_for
@@ -16,10 +21,15 @@ from kernellab.devices.cuda.shortcuts import learn
 from kernellab.devices.cuda.snapshot import Snapshot
 from kernellab.devices.cuda.stopwatch import Stopwatch
 from kernellab.devices.cuda.transfer import Transfer, check_foreign_arrays
-from kernellab.devices.protocol import Sampler, Shortcuts
-from kernellab.errors import ArgumentError, UnsupportedError
+from kernellab.devices.policy import History, fingerprint
+from kernellab.devices.protocol import Observer, Sampler, Shortcuts
+from kernellab.errors import ArgumentError, UnsupportedError, warn
+from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.arrays import mark_written
+from kernellab.launch.coverage import unknown_pointers
 from kernellab.launch.plan import Launch
+from kernellab.ptx import guards
+from kernellab.ptx.tree import Module
 
 
 class CudaImage:
@@ -27,6 +37,10 @@ class CudaImage:
         self.build = build
         self.cubin = Cubin(build.cubin)
         self._stopwatch = stopwatch
+        self._histories: dict[str, History] = defaultdict(History)
+        self._copies: dict[object, CheckedCopy | CannotCheck] = {}
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()  # a checked copy has one report
 
     def read(self, variable: Global) -> bytes:
         data = bytearray(variable.type.size)
@@ -48,40 +62,130 @@ class CudaImage:
                 f"{launch.entry.signature}\n  {on_host[0]} is a host array, but a CUDA graph is being captured, "
                 "and its copy would be gone when the graph runs. Pass a device array."
             )
+        for item in arguments.arrays:  # now, since a kernel that faults may have written too
+            if item.written:
+                mark_written(item.array)
         prints = launch.entry.prints and not streams.capturing
         with ExitStack() as stack:
             stream = stack.enter_context(ordered(streams))
             transfer = Transfer(arguments, stream) if on_host else None
             if prints:
                 stack.enter_context(device_output(show=True))
-            self.cubin.prepare(launch, stream, arguments.with_addresses(transfer.addresses if transfer else {}))()
+            addresses, history = transfer.addresses if transfer else {}, self._histories[launch.entry.symbol]
+            checked = not streams.capturing and history.wants_check(launch)
+            if not (checked and self._ran_checked(launch, stream, addresses, launch.spec.timeout)):
+                self.cubin.prepare(launch, stream, arguments.with_addresses(addresses))()
+            if checked and not launch.spec.always_checked:
+                history.in_this_cell.add(fingerprint(launch))
             if transfer:
                 transfer.copy_back()
             elif prints:
                 call(cu.cuStreamSynchronize, stream)
-        for item in arguments.arrays:
-            if item.written:
-                mark_written(item.array)
+
+    def _checked_copy(self, launch: Launch) -> CheckedCopy:
+        key = (launch.entry.symbol, shape_of(launch))
+        if key not in self._copies:
+            try:
+                self._copies[key] = CheckedCopy(self.build.module, self.cubin, launch)
+            except CannotCheck as reason:
+                self._copies[key] = reason
+        if isinstance(copy := self._copies[key], CannotCheck):
+            raise copy
+        return copy
+
+    def _ran_checked(
+        self, launch: Launch, stream: int, addresses: Mapping[ArrayArgument, int], timeout: float | None
+    ) -> bool:
+        try:
+            if not launch.spec.always_checked and shares_code_addresses(self.build, launch.entry):
+                raise CannotCheck(
+                    "its module's kernels may hand each other function pointers, which suit only one copy"
+                )
+            with self._lock:
+                self._checked_copy(launch).run(launch, stream, addresses, timeout)
+        except CannotCheck as reason:
+            if launch.spec.always_checked:
+                raise _unchecked(launch, reason) from None
+            if launch.entry.symbol not in self._warned:
+                self._warned.add(launch.entry.symbol)
+                warn(f"{_unchecked(launch, reason)} It runs unchecked, so a bad access would end the CUDA context.")
+            return False
+        return True
+
+    def uncovered(self, launch: Launch) -> list[str]:
+        found = guards.guard(self.build.module, launch.entry.symbol, *shape_of(launch)).uncovered
+        return [*unknown_pointers(launch), *sorted(found)]
 
     def shortcut(self, launch: Launch, shortcuts: Shortcuts) -> Callable[..., None] | None:
-        return learn(self.cubin.function(launch.entry.symbol), launch, shortcuts)
+        watching = launch.spec.checked is None and self._histories[launch.entry.symbol].is_watching
+        return learn(self.cubin.function(launch.entry.symbol), launch, shortcuts, watching=watching)
 
     @contextmanager
-    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> Iterator[Sampler]:
-        arguments, streams, stopwatch = launch.arguments, streams_for(launch), self._stopwatch()
+    def _on_loan(self, launch: Launch, reserve: Callable[[int], object] = int) -> Iterator[_Loan]:
+        """The launch's data on the GPU, to be run on in silence and then put back. `reserve` allocates first."""
+        arguments, streams = launch.arguments, streams_for(launch)
         if streams.capturing:
-            raise UnsupportedError("A kernel cannot be timed while a CUDA graph is being captured.")
+            raise UnsupportedError("A kernel cannot be measured or checked while a CUDA graph is being captured.")
         check_foreign_arrays(launch)
         with ExitStack() as stack:
             call(cu.cuCtxSynchronize)
-            stream = streams.main
-            transfer = Transfer(arguments, stream)
-            queue = self.cubin.prepare(launch, stream, arguments.with_addresses(transfer.addresses))
-            written = [item for item in arguments.arrays if item.written]
-            regions = [(transfer.addresses.get(item, item.array.address), item.array.nbytes) for item in written]
+            transfer = Transfer(arguments, streams.main)
+            addresses = {item: transfer.addresses.get(item, item.array.address) for item in arguments.arrays}
+            regions = [(address, item.array.nbytes) for item, address in addresses.items() if item.written]
             regions += [self.cubin.variable(variable.name) for variable in launch.entry.mutable_variables]
             if launch.entry.prints:
                 stack.enter_context(device_output(show=False))
-            eviction = stopwatch.eviction(stream) if cold else None  # before the snapshot, which can do without room
-            snapshot = stack.enter_context(Snapshot(regions, stream, stopwatch.helpers))
-            yield stopwatch.sampler(queue, stream, snapshot if restore else None, eviction)
+            reserved = reserve(streams.main)  # before the snapshot, which can do without room on the GPU
+            snapshot = stack.enter_context(Snapshot(regions, streams.main, self._stopwatch().helpers))
+            yield _Loan(streams.main, addresses, snapshot, reserved)
+
+    @contextmanager
+    def observation(self, launch: Launch, module: Module) -> Iterator[Observer]:
+        try:
+            copy = CheckedCopy(module, self.cubin, launch)
+            with self._on_loan(launch) as loan:
+                yield _Observer(launch, copy, loan)
+        except CannotCheck as reason:
+            raise _unchecked(launch, reason) from None
+
+    @contextmanager
+    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> Iterator[Sampler]:
+        stopwatch, history = self._stopwatch(), self._histories[launch.entry.symbol]
+        with self._on_loan(launch, lambda stream: stopwatch.eviction(stream) if cold else None) as loan:
+            if launch.spec.always_checked or (
+                launch.spec.checked is None and fingerprint(launch) not in history.rehearsed
+            ):
+                self._ran_checked(launch, loan.stream, loan.addresses, launch.spec.timeout)
+                history.rehearsed.add(fingerprint(launch))
+                loan.snapshot.restore()
+            queue = self.cubin.prepare(launch, loan.stream, launch.arguments.with_addresses(loan.addresses))
+            yield stopwatch.sampler(queue, loan.stream, loan.snapshot if restore else None, loan.reserved)
+
+
+def _unchecked(launch: Launch, reason: CannotCheck) -> UnsupportedError:
+    return UnsupportedError(f"A checked copy of {launch.entry.name} cannot be launched: {str(reason).rstrip('.')}.")
+
+
+@dataclass(frozen=True)
+class _Loan:
+    stream: int
+    addresses: dict[ArrayArgument, int]
+    snapshot: Snapshot
+    reserved: Any
+
+
+@dataclass(frozen=True)
+class _Observer:
+    launch: Launch
+    copy: CheckedCopy
+    loan: _Loan
+
+    @property
+    def addresses(self) -> Mapping[ArrayArgument, int]:
+        return self.loan.addresses
+
+    def run(self, table: str, data: bytes, buffers: list[Any]) -> None:
+        call(cu.cuCtxSynchronize)  # the buffers were cleared on CuPy's stream
+        self.loan.snapshot.restore()
+        self.copy.upload(table, data, self.loan.stream)
+        self.copy.run(self.launch, self.loan.stream, self.addresses, self.launch.spec.timeout)

@@ -9,8 +9,8 @@
 ; it. A number is then stored in one of the words.
 ;            argument object reader reader kind low high mask word
 %Step = type { i64, ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64 }
-;             steps count arguments key fall-back geometries launch function attributes after peeks count
-%Table = type { ptr, i64, i64, i64, ptr, ptr, ptr, ptr, [2 x i64], ptr, ptr, i64 }
+;             steps count arguments key fall-back geometries launch function attributes after peeks count last
+%Table = type { ptr, i64, i64, i64, ptr, ptr, ptr, ptr, [2 x i64], ptr, ptr, i64, ptr }
 
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
@@ -225,6 +225,8 @@ launching:
   %refused = icmp ne i32 %status, 0
   br i1 %refused, label %fall_back, label %launched
 launched:
+  %last = extractvalue %Table %table, 12
+  store ptr %function, ptr %last
   %after = extractvalue %Table %table, 9
   %nothing_after = icmp eq ptr %after, null
   br i1 %nothing_after, label %done, label %finishing

@@ -131,6 +131,7 @@ def make(
     geometries: dict[bytes, bytes],
     launch: int,
     function: int,
+    last_launched: int,
     attributes: Any,
     fall_back: Callable[..., None],
     after: Callable[..., None] | None,
@@ -139,9 +140,10 @@ def make(
     steps, peeks = ([check.packed() for check in checks if isinstance(check, kind)] for kind in (Step, Peek))
     buffers = [ctypes.create_string_buffer(b"".join(packed)) for packed in (steps, peeks)]
     table = struct.pack(
-        "8Q16s3Q",
+        "8Q16s4Q",
         *(ctypes.addressof(buffers[0]), len(steps), arguments, key_words, id(fall_back), id(geometries)),
         *(launch, function, attributes.packed, id(after) if after else 0, ctypes.addressof(buffers[1]), len(peeks)),
+        last_launched,
     )
     state = (table, buffers, tuple(checks), geometries, attributes, fall_back, after)
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)

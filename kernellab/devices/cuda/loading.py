@@ -36,6 +36,7 @@ class Cubin:
     def prepare(self, launch: Launch, stream: int, parameters: Sequence[bytes]) -> Callable[[], None]:
         """A call that queues the launch."""
         symbol, function = launch.entry.symbol, self.function(launch.entry.symbol)
+        driver.kernel_names[function] = launch.entry.name
         free = DEFAULT_SHARED_LIMIT - launch.entry.resources.static_shared
         if launch.shared > self._opted_in.get(symbol, free):
             most = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cupy
+import numpy as np
 
 from kernellab.compiler.datatypes import Scalar
 from kernellab.context import Notebook, notebook
@@ -57,11 +58,12 @@ class _Read:
     what: str | int
 
 
-def learn(function: int, launch: Launch, shortcuts: Shortcuts) -> Callable[..., None] | None:
+def learn(function: int, launch: Launch, shortcuts: Shortcuts, *, watching: bool) -> Callable[..., None] | None:
+    """While `watching`, a call with other sizes or integers is new too, and goes to the full path to be checked."""
     values, arrays = launch.arguments.values, {item.position: item for item in launch.arguments.arrays}
     if not _is_plain(launch, arrays):
         return None
-    reads = tuple(_reads(launch, arrays))
+    reads = tuple(_reads(launch, arrays, watching))
     identity = (function, reads, *((type(value), id(getattr(value, "dtype", None))) for value in values))
     if identity not in shortcuts.known:
         if len(shortcuts.known) >= _MOST_LAUNCHERS:
@@ -77,7 +79,7 @@ def learn(function: int, launch: Launch, shortcuts: Shortcuts) -> Callable[..., 
 
 def _is_plain(launch: Launch, arrays: dict[int, ArrayArgument]) -> bool:
     """Whether the call needs nothing but a launch: no copies, no ordering between streams, no output."""
-    if launch.entry.prints or launch.scope.program.is_overloaded(launch.spec):
+    if launch.spec.always_checked or launch.entry.prints or launch.scope.program.is_overloaded(launch.spec):
         return False
     for position, (parameter, value) in enumerate(zip(launch.entry.parameters, launch.arguments.values, strict=True)):
         layout = parameter.layout
@@ -94,16 +96,17 @@ def _is_plain(launch: Launch, arrays: dict[int, ArrayArgument]) -> bool:
     return launch.spec.stream is not None or len(libraries) == 1 or (not libraries and "torch" not in sys.modules)
 
 
-def _reads(launch: Launch, arrays: dict[int, ArrayArgument]) -> Iterator[_Read]:
+def _reads(launch: Launch, arrays: dict[int, ArrayArgument], watching: bool) -> Iterator[_Read]:
     """What the geometry depends on."""
     references = {(item.name, item.attribute) for each in launch.spec.expressions for item in each.references}
     for name, position in launch.scope.positions.items():
         if position not in arrays:
-            if (name, None) in references and launch.arguments.values[position] is not None:
+            value = launch.arguments.values[position]
+            if ((name, None) in references and value is not None) or (watching and isinstance(value, int | np.integer)):
                 yield _Read(position, "number")
         elif (name, "shape") in references:
             yield from (_Read(position, what) for what in ("ndim", *range(len(arrays[position].array.shape))))
-        elif (name, "size") in references:
+        elif (name, "size") in references or watching:
             yield _Read(position, "size")
 
 
@@ -164,6 +167,7 @@ def _generate(
         geometries=geometries,
         launch=ctypes.cast(driver.launch_function(), ctypes.c_void_p).value or 0,  # type: ignore[arg-type]
         function=function,
+        last_launched=ctypes.addressof(driver.last_launched),
         attributes=attributes(launch),
         fall_back=full_path,
         after=mark_written if written else None,

@@ -20,6 +20,9 @@ def allocate(size: int) -> Any:
         return cupy.cuda.alloc(size)
     except cupy.cuda.memory.OutOfMemoryError:
         return None
+    except RuntimeError:
+        call(cu.cuCtxSynchronize)  # if the context is lost, this says so better
+        raise
 
 
 class Transfer:

@@ -138,14 +138,20 @@ class Program:
     name: str
     tolerance: float | None
 
+    def kernel(self):
+        return programs(kl.device().kind)[self.name][4, 96].configure(cooperative=self.name == "grid_barrier")
+
     def run(self):
+        self.kernel()(*(arguments := self.arguments()))
+        return arguments[-1]
+
+    def arguments(self):
         random = np.random.RandomState(0)
         u, f = random.randint(0, 2**32, 4096, np.uint32), random.uniform(-4, 4, 4096).astype(np.float32)
         u[:20] = edge_values("u32")
         edge = np.resize(inputs("f32", 1)[380:].astype(np.uint32), 4096).view(np.float32)
         out = np.zeros(4 * 4 * 96, np.uint32 if self.tolerance is None else np.float64)
-        programs(kl.device().kind)[self.name][4, 96].configure(cooperative=self.name == "grid_barrier")(u, f, edge, out)
-        return out
+        return u, f, edge, out
 
     def mismatches(self, ours, theirs):
         if self.tolerance is None:

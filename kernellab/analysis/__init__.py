@@ -1,0 +1,1 @@
+"""What a kernel did to memory: races, barriers, and the profile. Both devices feed it."""

@@ -1,0 +1,315 @@
+"""Rewrites a kernel so that a bad access, a failed assertion or a request to stop ends it without ending the context.
+
+A bad access is skipped, and the thread remembers its first. Running on keeps barriers and warps whole. The thread
+reports when it ends, or at a loop's next poll.
+
+The host fills a constant table of 64-bit words: the report's address, the address of a list of every (start, size,
+writable) that an untraced pointer may be in, and then a (start, size) for each of `Guarded.spans`.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field, replace
+
+from kernellab.ptx.accesses import MemoryAccess, accesses
+from kernellab.ptx.flow import branch_targets, call_parts, results
+from kernellab.ptx.origins import Origin, Slot, trace
+from kernellab.ptx.printer import spell
+from kernellab.ptx.rewriting import each_body, load_address, statements, thread_and_block, with_functions
+from kernellab.ptx.tree import (
+    TYPE_BITS,
+    Address,
+    Element,
+    Function,
+    Instruction,
+    Label,
+    Module,
+    Name,
+    Operand,
+    Statement,
+    Variable,
+    names,
+)
+
+TABLE = "__kl_guards"
+RECORDS = 256
+"""The report: a 32-bit stop flag, a 32-bit count, the lowest key, and this many (key, site, value) of 64 bits."""
+STOP_LOOPS, STOP_ALL = 1, 2
+LATE = 1 << 63
+"""Set in the key of a thread that was only told to stop, so that a real fault has a lower one."""
+
+_POLL_EVERY = 256
+_RESERVED_SHARED = 1024
+_GROUP_ENDS = frozenset({"bra", "brx", "call", "ret", "exit", "trap"})
+_COLLECTIVE = ("wmma", "ldmatrix", "stmatrix")
+
+
+@dataclass
+class Check:
+    """One place that can report: accesses that share a base register, an assertion, a trap or a loop."""
+
+    kind: str
+    instruction: Instruction
+    origins: tuple[Origin, ...] = ()
+    members: list[tuple[Instruction, MemoryAccess, int]] = field(default_factory=list)
+    """Each access, with its distance from the reported address."""
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether the reported address counts from the first origin, whose place the host cannot know."""
+        return any(isinstance(origin, Variable) and origin.space != "global" for origin in self.origins[:1])
+
+
+@dataclass
+class Guarded:
+    module: Module
+    checks: list[Check] = field(default_factory=list)
+    """Site n is `checks[n - 1]`."""
+    spans: list[Origin] = field(default_factory=list)
+    uncovered: set[str] = field(default_factory=set)
+
+
+def guard(module: Module, kernel: str, pointers: frozenset[Slot], threads: int) -> Guarded:
+    """`pointers` are the parameters that hold one. The copy uses the original's `__device__` variables."""
+    result, (functions, variables) = Guarded(module), module.reachable(kernel)
+    result.spans = [*sorted(pointers, key=repr), *(item for item in variables if item.space == "global")]
+    rewritten = [item if item.body is None else _Rewriter(module, item, result).function() for item in functions]
+    if not {"maxntid", "reqntid"} & rewritten[0].tuning.keys():  # so that its registers still fit the block
+        rewritten[0] = replace(rewritten[0], tuning=rewritten[0].tuning | {"maxntid": (threads, 1, 1)})
+    table = Variable(TABLE, "const", "u64", 0, shape=(2 + 2 * len(result.spans),))
+    result.module = with_functions(module, kernel, rewritten, table)
+    return result
+
+
+def stays_in_the_copy(variable: Variable) -> bool:
+    """A variable that starts out with addresses, of functions perhaps, only makes sense in its own module."""
+    return any(names(variable.initial))
+
+
+class _Rewriter:
+    def __init__(self, module: Module, function: Function, result: Guarded) -> None:
+        self.module, self.original, self.result = module, function, result
+        self.origins = trace(module, function)
+        self.labels: dict[str, int] = {}
+        self.positions: dict[int, int] = {}
+        for position, statement in enumerate(function.statements):
+            self.positions[id(statement)] = position
+            if isinstance(statement, Label):
+                self.labels[statement.name] = position
+
+    def find(self, name: str) -> Variable | None:
+        return self.original.variable(name) or self.module.variables.get(name)
+
+    def site(self, check: Check) -> int:
+        self.result.checks.append(check)
+        return len(self.result.checks)
+
+    def function(self) -> Function:
+        first = len(self.result.checks)
+        body = each_body(self.original.body or (), self.body)
+        flags = "".join(f".reg .pred %kl_ok{site + 1};" for site in range(first, len(self.result.checks)))
+        start = f"""{flags} .reg .pred %kl_p, %kl_q, %kl_leave; .reg .b32 %kl_site, %kl_turns, %kl_w;
+            .reg .b64 %kl_value, %kl_late, %kl_a, %kl_b, %kl_c, %kl_d, %kl_e, %kl_original<4>;
+            mov.u32 %kl_site, 0; mov.u32 %kl_turns, 0; mov.u64 %kl_value, 0; mov.u64 %kl_late, 0;
+            setp.ne.u32 %kl_leave, %kl_site, 0;
+            ld.const.u64 %kl_a, [{TABLE}]; ld.volatile.global.u32 %kl_w, [%kl_a];
+            setp.eq.u32 %kl_p, %kl_w, {STOP_ALL}; @%kl_p exit;"""
+        end = f"""bra $kl_return;
+            $kl_exit: setp.eq.u32 %kl_leave, 0, 0;
+            $kl_return: setp.eq.u32 %kl_p, %kl_site, 0; @%kl_p bra $kl_done;
+            {thread_and_block("%kl_w", "%kl_b")}
+            cvt.u64.u32 %kl_c, %kl_w; mad.lo.u64 %kl_b, %kl_b, 1024, %kl_c; or.b64 %kl_b, %kl_b, %kl_late;
+            ld.const.u64 %kl_a, [{TABLE}]; atom.global.max.u32 %kl_w, [%kl_a], {STOP_LOOPS};
+            atom.global.min.u64 %kl_c, [%kl_a+8], %kl_b; setp.le.u64 %kl_p, %kl_c, %kl_b; @%kl_p bra $kl_done;
+            atom.global.add.u32 %kl_w, [%kl_a+4], 1; and.b32 %kl_w, %kl_w, {RECORDS - 1};
+            mad.wide.u32 %kl_a, %kl_w, 24, %kl_a; cvt.u64.u32 %kl_c, %kl_site;
+            st.global.u64 [%kl_a+16], %kl_b; st.global.u64 [%kl_a+24], %kl_c; st.global.u64 [%kl_a+32], %kl_value;
+            $kl_done: @%kl_leave exit; ret;"""
+        return replace(self.original, body=(*statements(start), *body, *statements(end)))
+
+    def body(self, body: list[Statement]) -> list[Statement]:
+        # Accesses at constant distances from one register share a check, which is written once they are all known.
+        planned: list[tuple[Statement, list[int]]] = []
+        groups: dict[object, int] = {}
+        for statement in body:
+            planned.append((statement, sites := []))
+            if not isinstance(statement, Instruction) or statement.opcode in _GROUP_ENDS:
+                groups.clear()
+            elif statement.line:
+                sites += [site for access in accesses(statement) if (site := self.join(statement, access, groups))]
+                changed = set(names(results(statement)))
+                groups = {key: site for key, site in groups.items() if isinstance(key, tuple) and key[0] not in changed}
+        rewritten: list[Statement] = []
+        for statement, sites in planned:
+            rewritten += self.instruction(statement, sites, body) if isinstance(statement, Instruction) else [statement]
+        return rewritten
+
+    def join(self, instruction: Instruction, access: MemoryAccess, groups: dict[object, int]) -> int | None:
+        operand = instruction.operands[access.operand]
+        if access.space == "param":
+            return None
+        partial = instruction.opcode == "cp" and access.op == "load" and len(instruction.operands) > 3
+        if partial or "shared::cluster" in instruction.modifiers or not (access.size or instruction.opcode == "wmma"):
+            self.result.uncovered.add(f"`{instruction.mnemonic}`")
+            return None
+        traced = self.origins.get((id(instruction), access.operand), frozenset())
+        origins = tuple(sorted((item for item in traced if self.has_bounds(item, access.space)), key=repr))
+        if not origins and any(isinstance(item, Variable) for item in traced):
+            return None  # a parameter's own bytes, through a generic address
+        alone = instruction.guard is not None or instruction.opcode in _COLLECTIVE or not isinstance(operand, Address)
+        key = None
+        if isinstance(operand, Address) and not alone and origins:
+            key = (operand.base, origins, access.space, access.size, operand.offset % (access.size or 1), access.op)
+        if key is None or key not in groups:
+            groups[key] = self.site(Check("access", instruction, origins))
+        check = self.result.checks[groups[key] - 1]
+        leader = check.instruction.operands[check.members[0][1].operand] if check.members else operand
+        check.members.append((instruction, access, getattr(operand, "offset", 0) - getattr(leader, "offset", 0)))
+        return groups[key]
+
+    def has_bounds(self, origin: Origin, space: str | None) -> bool:
+        if isinstance(origin, Slot):
+            return origin in self.result.spans and space in (None, "global")
+        return origin.space != "param" and space in (None, origin.space)
+
+    def instruction(self, instruction: Instruction, sites: list[int], body: list[Statement]) -> list[Statement]:
+        opcode, when = instruction.opcode, f"@{spell(instruction.guard)} " if instruction.guard else ""
+        if opcode in ("ret", "exit"):
+            return statements(f"{when}bra $kl_{'return' if opcode == 'ret' else 'exit'};")
+        if opcode == "trap" or (opcode == "call" and call_parts(instruction)[1] == "__assertfail"):
+            stores = (item for item in body if isinstance(item, Instruction) and item.mnemonic.startswith("st.param"))
+            message = spell(next(stores).operands[1]) if opcode == "call" else "0"
+            note = self.remember(self.site(Check("assert" if opcode == "call" else "trap", instruction)), message, when)
+            return statements(f"{note} {when}bra $kl_exit;")
+        here = self.positions.get(id(instruction), 0)
+        if instruction.line and any(self.labels[name] < here for name in branch_targets(self.original, instruction)):
+            return [*statements(self.poll(instruction)), instruction]
+        before = "".join(
+            self.test(site, check)
+            for site in sites
+            if (check := self.result.checks[site - 1]).instruction is instruction
+        )
+        if sites:
+            flags = [f"%kl_ok{site}" for site in sites] + ([spell(instruction.guard)] if instruction.guard else [])
+            before += "".join(
+                f"and.pred %kl_p, {'%kl_p' if at else flags[0]}, {flag};" for at, flag in enumerate(flags[1:])
+            )
+            instruction = replace(instruction, guard=Name("%kl_p" if flags[1:] else flags[0]))
+        operands = []
+        for position, operand in enumerate(instruction.operands):
+            text, operand = self.in_the_original(operand, f"%kl_original{position % 4}")
+            before += text
+            operands.append(operand)
+        return [*(statements(before) if before else ()), replace(instruction, operands=tuple(operands))]
+
+    def in_the_original(self, operand: Operand, register: str) -> tuple[str, Operand]:
+        """An operand that names a `__device__` variable, changed to mean the one in the unchecked module."""
+        name = operand.text if isinstance(operand, Name) else next(names(operand), "")
+        variable = self.module.variables.get(name) if isinstance(operand, Name | Address | Element) else None
+        if variable not in self.result.spans or variable is None or stays_in_the_copy(variable):
+            return "", operand
+        place = Address(name, operand.offset) if isinstance(operand, Name) else operand
+        assert isinstance(place, Address | Element)
+        text = load_address(register, place, self.find).replace(
+            f"mov.u64 {register}, {name};", self.start(register, variable)
+        )
+        return text, Name(register) if isinstance(operand, Name) else Address(register)
+
+    def start(self, register: str, origin: Origin) -> str:
+        return f"ld.const.u64 {register}, [{TABLE}+{16 + 16 * self.result.spans.index(origin)}];"
+
+    def remember(self, site: int, value: str, when: str) -> str:
+        """Keeps a fault if it is the thread's first. `when` is a guard, or empty."""
+        first = f"setp.eq.and.u32 %kl_q, %kl_site, 0, {when[1:]};" if when else "setp.eq.u32 %kl_q, %kl_site, 0;"
+        return f"{first} @%kl_q mov.u32 %kl_site, {site}; @%kl_q mov.b64 %kl_value, {value};"
+
+    def poll(self, branch: Instruction) -> str:
+        site = self.site(Check("loop", branch))
+        return f"""add.u32 %kl_turns, %kl_turns, 1; and.b32 %kl_w, %kl_turns, {_POLL_EVERY - 1};
+            setp.ne.u32 %kl_p, %kl_w, 0; @%kl_p bra $kl_on{site};
+            setp.ne.u32 %kl_p, %kl_site, 0; @%kl_p bra $kl_exit;
+            ld.const.u64 %kl_a, [{TABLE}]; ld.volatile.global.u32 %kl_w, [%kl_a];
+            setp.eq.u32 %kl_p, %kl_w, 0; @%kl_p bra $kl_on{site};
+            mov.u32 %kl_site, {site}; mov.u64 %kl_late, {LATE}; bra $kl_exit; $kl_on{site}:"""
+
+    def test(self, site: int, check: Check) -> str:
+        """Sets the site's flag. In %kl_a is the lowest address, and in %kl_e the bytes from there."""
+        (instruction, access, _), ok = check.members[0], f"%kl_ok{site}"
+        operand, distances = instruction.operands[access.operand], [member[2] for member in check.members]
+        assert isinstance(operand, Address | Element)
+        text = self.in_the_original(operand, "%kl_a")[0] or load_address("%kl_a", operand, self.find)
+        text += f"add.s64 %kl_a, %kl_a, {min(distances)};"
+        size = access.size or 0
+        text += _matrix_bytes(instruction) if not size else f"mov.u64 %kl_e, {max(distances) - min(distances) + size};"
+        text += f"setp.ne.u32 {ok}, 0, 0;"
+        for origin in reversed(check.origins):  # the first is last, and leaves its offset in %kl_b
+            text += (
+                self.bounds(origin, access)
+                + f"""sub.u64 %kl_b, %kl_a, %kl_b; setp.ge.u64 %kl_p, %kl_c, %kl_e;
+                sub.u64 %kl_c, %kl_c, %kl_e; setp.le.and.u64 %kl_p, %kl_b, %kl_c, %kl_p; or.pred {ok}, {ok}, %kl_p;"""
+            )
+        if not check.origins:
+            text += self.untraced(site, access)
+        text += f"and.b64 %kl_c, %kl_a, {min(size or 16, 16) - 1}; setp.eq.and.u64 {ok}, %kl_c, 0, {ok};"
+        if instruction.opcode.endswith("matrix"):  # only the first lanes give an address
+            rows = 8 * next(int(item[1]) for item in instruction.modifiers if re.fullmatch(r"x\d", item))
+            text += f"mov.u32 %kl_w, %laneid; setp.ge.or.u32 {ok}, %kl_w, {rows}, {ok};"
+        text += f"not.pred %kl_p, {ok};" + (
+            f"and.pred %kl_p, %kl_p, {spell(instruction.guard)};" if instruction.guard else ""
+        )
+        text += f"sub.s64 %kl_b, {'%kl_b' if check.is_relative else '%kl_a'}, {min(distances)};"
+        if not size:  # blame the matrix's last byte
+            text += "add.u64 %kl_c, %kl_b, %kl_e; sub.u64 %kl_b, %kl_c, 1;"
+        text += self.remember(site, "%kl_b", "@%kl_p")
+        if instruction.opcode in _COLLECTIVE:  # all of a warp has to take part, or none
+            text += (
+                f"activemask.b32 %kl_w; vote.sync.all.pred {ok}, {ok}, %kl_w; setp.eq.and.u32 {ok}, %kl_w, -1, {ok};"
+            )
+        return text
+
+    def bounds(self, origin: Origin, access: MemoryAccess) -> str:
+        """Puts an origin's start in %kl_b and its size in %kl_c."""
+        if isinstance(origin, Slot) or (origin.space == "global" and not stays_in_the_copy(origin)):
+            at = 24 + 16 * self.result.spans.index(origin)
+            return f"{self.start('%kl_b', origin)} ld.const.u64 %kl_c, [{TABLE}+{at}];"
+        text = f"mov.u64 %kl_b, {origin.name};" + f"cvta.{origin.space}.u64 %kl_b, %kl_b;" * (access.space is None)
+        if origin.linkage == "extern":
+            return f"{text} mov.u32 %kl_w, %dynamic_smem_size; cvt.u64.u32 %kl_c, %kl_w;"
+        return f"{text} mov.u64 %kl_c, {0 if origin.space == 'const' and access.op != 'load' else origin.size};"
+
+    def untraced(self, site: int, access: MemoryAccess) -> str:
+        ok = f"%kl_ok{site}"
+        in_shared = f"""mov.u32 %kl_w, %total_smem_size; add.u32 %kl_w, %kl_w, {_RESERVED_SHARED};
+            cvt.u64.u32 %kl_c, %kl_w; setp.lt.u64 {ok}, %kl_b, %kl_c;"""
+        in_list = f"""ld.const.u64 %kl_d, [{TABLE}+8];
+            $kl_next{site}: ld.global.u64 %kl_c, [%kl_d+8]; setp.eq.u64 %kl_p, %kl_c, 0; @%kl_p bra $kl_known{site};
+            ld.global.u64 %kl_b, [%kl_d]; sub.u64 %kl_b, %kl_a, %kl_b; setp.ge.u64 %kl_p, %kl_c, %kl_e;
+            sub.u64 %kl_c, %kl_c, %kl_e; setp.le.and.u64 {ok}, %kl_b, %kl_c, %kl_p;
+            ld.global.u64 %kl_c, [%kl_d+16]; setp.ge.and.u64 {ok}, %kl_c, {int(access.op != "load")}, {ok};
+            add.u64 %kl_d, %kl_d, 24; @!{ok} bra $kl_next{site}; $kl_known{site}:"""
+        if access.space == "global":
+            return in_list
+        if access.space == "shared":
+            return f"mov.u64 %kl_b, %kl_a; {in_shared}"
+        if access.space is not None:
+            self.result.uncovered.add(f"untraced pointers to {access.space} memory")
+            return f"setp.eq.u32 {ok}, 0, 0;"
+        return f"""isspacep.shared %kl_p, %kl_a; @!%kl_p bra $kl_other{site};
+            cvta.to.shared.u64 %kl_b, %kl_a; {in_shared} bra $kl_known{site};
+            $kl_other{site}: isspacep.local {ok}, %kl_a; @{ok} bra $kl_known{site};
+            isspacep.const {ok}, %kl_a; @{ok} bra $kl_known{site}; {in_list}"""
+
+
+def _matrix_bytes(instruction: Instruction) -> str:
+    """Puts in %kl_e the bytes from a `wmma` matrix's first element to past its last."""
+    modifiers = instruction.modifiers
+    shape = next(filter(None, (re.fullmatch(r"m(\d+)n(\d+)k(\d+)", item) for item in modifiers)))
+    m, n, k = map(int, shape.groups())
+    sides = (m, k) if "a" in modifiers else (k, n) if "b" in modifiers else (m, n)
+    lines, length = sides if "row" in modifiers else sides[::-1]
+    size = TYPE_BITS.get(modifiers[-1], 0) / 8
+    stride = spell(instruction.operands[2]) if len(instruction.operands) > 2 else length
+    last_line = max(math.floor(length * size), 1)
+    return f"mov.u32 %kl_w, {stride}; mad.wide.u32 %kl_e, %kl_w, {int((lines - 1) * size)}, {last_line};"

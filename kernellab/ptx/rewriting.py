@@ -1,0 +1,86 @@
+"""What rewrites of a kernel share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from kernellab.ptx.parser import parse
+from kernellab.ptx.tree import (
+    TYPE_BITS,
+    Address,
+    Element,
+    Function,
+    Instruction,
+    Module,
+    Name,
+    Number,
+    Scope,
+    Statement,
+    Variable,
+)
+
+_OLDEST_VERSION = (6, 3)  # for activemask
+
+
+def statements(text: str) -> list[Statement]:
+    """Statements to insert. They have line 0, which is how later rewrites know that they are not the user's."""
+    body = parse(f".func f() {{ {text} }}").functions["f"].body or ()
+    return [replace(item, line=0) if isinstance(item, Instruction) else item for item in body]
+
+
+def each_body(
+    body: Iterable[Statement], rewrite: Callable[[list[Statement]], list[Statement]]
+) -> tuple[Statement, ...]:
+    """Applies a rewrite to a body and to each block inside it."""
+    return tuple(rewrite([Scope(each_body(item.body, rewrite)) if isinstance(item, Scope) else item for item in body]))
+
+
+def with_functions(module: Module, kernel: str, functions: Iterable[Function], *added: Variable) -> Module:
+    """A module of one kernel's rewritten functions, and the variables that they use."""
+    used = module.reachable(kernel)[1]
+    variables = {name: item for name, item in module.variables.items() if item in used}
+    kept = {function.name: function for function in functions}
+    version = max(_OLDEST_VERSION, tuple(map(int, module.version.split("."))))
+    return replace(
+        module,
+        version=".".join(map(str, version)),
+        variables=variables | {item.name: item for item in added},
+        functions=kept,
+        aliases={alias: name for alias, name in module.aliases.items() if name in kept},
+    )
+
+
+def load_address(register: str, operand: Address | Element, find: Callable[[str], Variable | None]) -> str:
+    """PTX that puts an operand's address, in its own space, into a 64-bit register."""
+    if isinstance(operand, Element):
+        array = find(operand.array)
+        assert array is not None
+        start = f"mov.u64 {register}, {array.name};"
+        if isinstance(operand.index, Number):
+            return f"{start} add.s64 {register}, {register}, {operand.index.value * array.itemsize};"
+        return f"{start} {_scaled(register, operand.index, array.itemsize)}"
+    base = find(operand.base or "")
+    if base is not None and base.space == "reg" and TYPE_BITS[base.type] < 64:
+        start = f"cvt.s64.s{TYPE_BITS[base.type]} {register}, {operand.base};"
+    else:
+        start = f"mov.u64 {register}, {operand.base or 0};"
+    return f"{start} add.s64 {register}, {register}, {operand.offset};"
+
+
+def _scaled(register: str, index: Name, size: int) -> str:
+    return f"""mad.wide.s32 {register}, {index.text}, {size}, {register};
+        add.s64 {register}, {register}, {index.offset * size};"""
+
+
+def thread_and_block(thread: str, block: str) -> str:
+    """PTX that puts the thread's number in its block into a 32-bit register, and the block's into a 64-bit one."""
+    x, y, z, n, m = (f"{thread}_{name}" for name in "xyznm")
+
+    def read(index: str, count: str) -> str:
+        sources = (f"%{index}.x", f"%{index}.y", f"%{index}.z", f"%{count}.x", f"%{count}.y")
+        moves = "".join(f"mov.u32 {to}, {source};" for to, source in zip((x, y, z, n, m), sources, strict=True))
+        return f"{moves} mad.lo.u32 {y}, {z}, {m}, {y};"
+
+    return f""".reg .u32 {x}, {y}, {z}, {n}, {m}; {read("tid", "ntid")} mad.lo.u32 {thread}, {y}, {n}, {x};
+        {read("ctaid", "nctaid")} cvt.u64.u32 {block}, {x}; mad.wide.u32 {block}, {y}, {n}, {block};"""
