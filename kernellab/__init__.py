@@ -22,13 +22,16 @@ from kernellab.errors import (
 from kernellab.kernel import Kernel, Module, compile
 from kernellab.launch.arrays import pointer, to_numpy
 from kernellab.launch.plan import Launch
+from kernellab.measure.comparison import Comparison, Scaling, compare, scaling
 from kernellab.measure.occupancy import Occupancy, occupancy
-from kernellab.measure.timing import Timing
+from kernellab.measure.timing import Timing, time
+from kernellab.measure.tuning import Sweep
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
+    "Comparison",
     "CompileError",
     "Diagnostic",
     "Finding",
@@ -44,12 +47,17 @@ __all__ = [
     "Profile",
     "Report",
     "Resources",
+    "Scaling",
+    "Sweep",
     "Timing",
     "UnsupportedError",
+    "compare",
     "compile",
     "device",
     "occupancy",
     "pointer",
+    "scaling",
+    "time",
     "to_numpy",
 ]
 

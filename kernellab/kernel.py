@@ -6,8 +6,9 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernellab import targets
 from kernellab.analysis import profile, report
@@ -26,9 +27,15 @@ from kernellab.launch.plan import Launch, only_variant, resolve
 from kernellab.launch.program import Program, Variant
 from kernellab.launch.scope import Scope
 from kernellab.launch.spec import Spec
-from kernellab.measure import occupancy, timing
+from kernellab.measure import occupancy, timing, tuning
+from kernellab.measure.bench import Bench
+from kernellab.measure.space import Space
+from kernellab.measure.verification import Verifier
 from kernellab.views import card
 from kernellab.views.display import Displayed
+
+if TYPE_CHECKING:
+    from kernellab.widgets.lab import Lab
 
 _SUBSCRIPT = ("grid", "block", "shared", "stream")
 _MOST_SUBSCRIPTS = 1024
@@ -115,6 +122,53 @@ class Kernel(Displayed, functools.partial[None]):
         label: a name for this measurement
         """
         return timing.time_launch(self._instance, self.plan(*args), timing.Options.given(options))
+
+    def tune(
+        self,
+        *args: Any,
+        space: Mapping[str, Iterable[Any]],
+        strategy: str = "grid",
+        budget: int | None = None,
+        seed: int = 0,
+        fresh: bool = False,
+        executor: Any = None,
+        **options: Any,
+    ) -> tuning.Sweep[Kernel]:
+        """Check, verify and time each configuration of a space. It takes the options of `time` too.
+
+        space: values for "block", "grid" (or an axis, as "block.y"), "shared", "carveout", constants and scalars
+        where: an expression, or a list of them, that a configuration has to meet
+        expect: {parameter: array}, a function of the arguments, or None; by default the starting output
+        rtol, atol: the tolerance; by default it follows from the dtype and the values
+        strategy, budget, seed: "grid" or "random", and the most configurations to try
+        fresh: measure again what the journal has
+        executor: a Dask Client, to use its workers' GPUs
+        """
+        return tuning.tune(self._sweep(self._bench(args, space, options)), strategy, budget, seed, fresh, executor)
+
+    def lab(self, *args: Any, space: Mapping[str, Iterable[Any]] | None = None, **options: Any) -> Lab:
+        """Sliders for the configuration, with live plots. It works on copies of the arrays, with `tune`'s options."""
+        from kernellab.widgets.defaults import default_space
+        from kernellab.widgets.lab import Lab
+
+        offered, swept = default_space(self.plan(*args)) if space is None else (space, None)
+        bench = replace(self._bench(args, offered, options), instance=self._instance.twin()).on_private_copies()
+        bench.verifier.validate(bench.start[1])
+        return Lab(self._sweep(bench), swept or list(offered))
+
+    def _bench(self, args: tuple[Any, ...], space: object, options: dict[str, Any]) -> Bench:
+        program, variants = self._instance.program, self._compiled()
+        parameters = (
+            resolve(program, self._spec, (args, {}), device().gpu)[0].entry.parameters if variants else self.parameters
+        )
+        verifier = Verifier(**{name: options.pop(name) for name in ("expect", "rtol", "atol") if name in options})
+        points = Space.of(
+            space, options.pop("where", None), program, self._spec, [item.name for item in parameters], args
+        )
+        return Bench(self._instance, self._spec, args, points, timing.Options.given(options), verifier)
+
+    def _sweep(self, bench: Bench) -> tuning.Sweep[Kernel]:
+        return tuning.Sweep(bench, functools.partial(Kernel, self._instance))
 
     def check(self, /, *args: Any, **kwargs: Any) -> report.Report:
         """Look for bad accesses, races, reads of unwritten shared memory and partial barriers. Nothing is changed."""

@@ -178,12 +178,12 @@ def load(shell: Any) -> None:
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
-    notebook.cell = 0
+    notebook.cell, notebook.journal = 0, Path.cwd() / "kernellab.jsonl"
 
 
 def unload(shell: Any) -> None:
     if (magics := shell.magics_manager.registry.pop(CudaKernelMagics.__name__, None)) is not None:
         shell.events.unregister("pre_run_cell", magics.before_cell)
         shell.events.unregister("post_run_cell", magics.after_cell)
-        notebook.cell = None
+        notebook.cell = notebook.journal = None
         shell.magics_manager.magics["cell"].pop("cuda_kernel", None)

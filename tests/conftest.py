@@ -7,6 +7,10 @@ from hypothesis import settings
 import kernellab as kl
 from kernellab.context import notebook
 from kernellab.devices.survey import survey
+from kernellab.measure import keys
+from kernellab.measure.journal import Journal, Row
+
+DATE = "2026-01-01T00:00:00Z"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -77,8 +81,9 @@ def saxpy(saxpy_source):
 
 
 @pytest.fixture
-def shell():
+def shell(tmp_path, monkeypatch):
     """An IPython shell with the extension loaded."""
+    monkeypatch.chdir(tmp_path)
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
@@ -88,3 +93,22 @@ def shell():
     yield shell
     kl.unload_ipython_extension(shell)
     notebook.headers.clear()
+
+
+@pytest.fixture
+def journal(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELLAB_JOURNAL", str(tmp_path / "journal.jsonl"))
+    return tmp_path / "journal.jsonl"
+
+
+@pytest.fixture
+def plant(journal):
+    """Writes a made-up row for a call, as a GPU would have, to test replaying."""
+
+    def write(kernel, args, median_us, gpu="Test GPU", **fields):
+        key = keys.measurement(keys.kernel_identity(kernel._instance, kernel._spec), args, "warm", True, None)
+        facts = {"median_us": median_us, "noise": 0.01, "runs": 50, "quantiles_us": (median_us,) * 3} | fields
+        row = Row(key=key, kernel=kernel.name, gpu=gpu, arch="sm_90", sm_count=99, compiler="x", date=DATE, **facts)
+        Journal(journal).append(row)
+
+    return write

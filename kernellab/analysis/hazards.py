@@ -19,10 +19,12 @@ from kernellab.analysis.recording import (
     count_so_far,
     starts_of_runs,
 )
+from kernellab.compiler.unit import ROOT
 from kernellab.devices.faults import Region, Site
 from kernellab.errors import KernelFault
 from kernellab.ptx import tracing
-from kernellab.ptx.tree import Variable
+from kernellab.ptx.flow import results
+from kernellab.ptx.tree import Function, Instruction, Variable, names
 from kernellab.targets import WARP
 
 _VERBS = {LOAD: "read", STORE: "wrote", ATOMIC: "updated"}
@@ -160,6 +162,9 @@ class Hazards:
         bad = np.sort(record[(index < first) & ~sets & ~raced])
         lines = set()
         for read in bad[np.sort(np.unique(recording.site[bad], return_index=True)[1])].tolist():
+            location = recording.event(read).instruction.location
+            if location and not recording.launch.build.module.files.get(location.file, ROOT).startswith(ROOT):
+                continue  # CUB and its like read padding on purpose
             if (site := recording.place(read)).line not in lines:
                 lines.add(site.line)
                 name, argument, position = self.name(read, "shared")
@@ -196,12 +201,38 @@ class Hazards:
         yield Hazard(one.fault("race", what, argument, index), other)
 
     def shared_touches(self) -> _Touches:
+        recording = self.recording
+        speculative = {
+            id(item) for function in recording.launch.entry.reachable[0] for item in _speculative_loads(function)
+        }
+        wanted = np.array([id(event.instruction) not in speculative for event in recording.traced.events], bool)
         return self.touches(
-            self.recording.in_space("shared") & (self.recording.kind >= 0), self.recording.address & _LOW
+            recording.in_space("shared") & (recording.kind >= 0) & wanted[recording.site], recording.address & _LOW
         )
 
     def global_stores(self) -> _Touches:
-        return self.touches(self.recording.in_space("global") & (self.recording.kind == STORE), self.recording.address)
+        """To the arguments. The heap hands one address to several threads in turn."""
+        recording, inside = self.recording, np.zeros(len(self.block), bool)
+        for item, start in recording.addresses.items():
+            inside |= (start <= recording.address) & (recording.address < start + item.array.nbytes)
+        return self.touches(recording.in_space("global") & (recording.kind == STORE) & inside, recording.address)
+
+
+def _speculative_loads(function: Function) -> Iterator[Instruction]:
+    """For `c ? s[0] : 0` the compiler has every thread load, and then choose. Most drop what they read."""
+    uses = [item for item in function.instructions if item.opcode != "selp"]
+    needed = {
+        name for item in uses for operand in item.operands if operand is not results(item) for name in names(operand)
+    }
+    loads = (item for item in function.instructions if item.opcode == "ld" and "volatile" not in item.modifiers)
+    chosen = {
+        name
+        for item in function.instructions
+        if item.opcode == "selp"
+        for operand in item.operands[1:]
+        for name in names(operand)
+    }
+    return (item for item in loads if set(names(item.operands[0])) <= chosen - needed)
 
 
 def _stable_order(keys: list[Ints]) -> Ints:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any
 
 from kernellab.compiler.datatypes import CType, Parameter, Pointer, Scalar, Struct
+from kernellab.compiler.guarded import GuardedCubin, Shape
 from kernellab.compiler.logs import Resources
 from kernellab.compiler.outline import Definition
 from kernellab.compiler.request import Request
@@ -13,7 +15,9 @@ from kernellab.errors import Diagnostic
 from kernellab.ptx import tree
 from kernellab.ptx.accesses import accesses
 from kernellab.ptx.effects import stored_through
+from kernellab.ptx.flow import call_parts
 from kernellab.ptx.origins import Slot, trace
+from kernellab.ptx.parser import Parsed
 from kernellab.ptx.synchronisation import orders_blocks_by_hand
 
 
@@ -25,15 +29,41 @@ class Entry:
     symbol: str
     parameters: tuple[Parameter, ...]
     resources: Resources
-    module: tree.Module
+    parsed: Parsed
     errors: tuple[Diagnostic, ...] = ()
     """Those of the build's diagnostics that make this kernel unfit to run."""
+
+    guarded: dict[Shape, GuardedCubin] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With all that a launch asks for, so that the receiver need not parse the PTX."""
+        facts = ("tuning", "prints", "allocates", "syncs_grid", "dynamic_shared", "mutable_variables", "written")
+        facts += ("has_untraced_accesses", "uses_code_addresses")  # type: ignore[assignment]
+        return {name: getattr(self, name) for name in (*(item.name for item in fields(self)), *facts)}
+
+    @property
+    def module(self) -> tree.Module:
+        return self.parsed.module
+
+    @cached_property
+    def allocates(self) -> bool:
+        return any(function.name == "malloc" for function in self.reachable[0])
+
+    @cached_property
+    def uses_code_addresses(self) -> bool:
+        """Whether it takes a function's address, or calls through one."""
+        functions, variables = self.reachable
+        steps = [item for function in functions for item in function.instructions]
+        taken = [*(item.operands[1] for item in steps if item.opcode == "mov"), *(item.initial for item in variables)]
+        known = self.module.functions.keys() | self.module.aliases.keys()
+        indirect = any(call_parts(item)[1] not in known for item in steps if item.opcode == "call")
+        return indirect or any(name in known for operand in taken for name in tree.names(operand))
 
     @property
     def signature(self) -> str:
         return f"{self.name}({', '.join(map(str, self.parameters))})"
 
-    @property
+    @cached_property
     def tuning(self) -> dict[str, tuple[int, ...]]:
         return self.module.functions[self.symbol].tuning
 
@@ -110,8 +140,7 @@ class Global:
 @dataclass(frozen=True, eq=False)
 class Build:
     request: Request
-    ptx: str
-    module: tree.Module
+    parsed: Parsed
     cubin: bytes
     entries: tuple[Entry, ...]
     templates: tuple[Definition, ...]
@@ -119,6 +148,14 @@ class Build:
     variable_types: dict[str, CType]
     """By symbol, for the variables that the compiler describes."""
     warnings: tuple[Diagnostic, ...]
+
+    @property
+    def ptx(self) -> str:
+        return self.parsed.text
+
+    @property
+    def module(self) -> tree.Module:
+        return self.parsed.module
 
     @property
     def arch(self) -> str:

@@ -23,6 +23,9 @@ class Files:
     """Which of `sources` an `#include` in a given one means. One that is absent is a system header."""
     folders: tuple[Path, ...]
 
+    def __getstate__(self) -> dict[str, object]:
+        return {"sources": self.sources, "links": self.links, "folders": self.folders}
+
     @property
     def main(self) -> Source:
         return next(iter(self.sources.values()))

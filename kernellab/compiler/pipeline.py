@@ -20,6 +20,7 @@ from kernellab.compiler.toolchain import toolchain
 from kernellab.compiler.tools import Output, run_nvrtc, run_ptxas
 from kernellab.errors import CompileError, Diagnostic
 from kernellab.ptx import parse, tree
+from kernellab.ptx.parser import Parsed
 from kernellab.targets import capability
 
 _LINE_INFO = ("-lineinfo", "--generate-line-info", "-G", "--device-debug")
@@ -40,7 +41,7 @@ def retarget(original: Build, arch: str) -> Build:
     """The same PTX assembled for a newer architecture, as the driver would do it."""
     output = _checked(run_ptxas(original.ptx, arch), original.request)
     resources = logs.resources(output.log)
-    entries = tuple(replace(entry, resources=resources[entry.symbol]) for entry in original.entries)
+    entries = tuple(replace(entry, resources=resources[entry.symbol], guarded={}) for entry in original.entries)
     return replace(original, request=replace(original.request, arch=arch), cubin=output.cubin, entries=entries)
 
 
@@ -112,7 +113,9 @@ def _from_ptx(request: Request) -> Build:
             if item.opcode in ("st", "atom", "red") and item.space == "const":
                 raise CompileError([source.diagnostic(item.line, "error", logs.STORE_TO_CONSTANT, "store-to-constant")])
     special = module.target[0] if module.target and module.target[0].rstrip("af") == request.arch else request.arch
-    return _assemble(request, _checked(run_ptxas(ptx, special, request.options), request), module, None, ())
+    return _assemble(
+        request, _checked(run_ptxas(ptx, special, request.options, isolated=True), request), module, None, ()
+    )
 
 
 def _refuse_hidden_registers(module: tree.Module, request: Request) -> None:
@@ -171,6 +174,7 @@ def _assemble(
     ):
         output, module = replace(_checked(run_ptxas(ptx, request.arch), request), symbol=output.symbol), parse(ptx)
     resources, line_of = logs.resources(output.log), partial(source_line, request, files=module.files)
+    parsed = Parsed(output.ptx, module)
     compiled_to_traps = [item for item in warnings if item.code == "store-to-constant"]
     for symbol, function in module.functions.items():
         if not function.is_kernel or function.body is None:
@@ -191,14 +195,12 @@ def _assemble(
         if any(item.opcode == "trap" for each in module.reachable(symbol)[0] for item in each.instructions):
             found += [item for item in compiled_to_traps if _may_be_in(item, name, request)]
         errors = tuple(item for item in found if item.severity == "error")
-        entries.append(Entry(name, symbol, parameters, resources[symbol], module, errors))
+        entries.append(Entry(name, symbol, parameters, resources[symbol], parsed, errors))
     variables = {item.name: item for item in _globals(module, debug)}
     inner = (item.name for function in module.functions.values() for item in function.variables)
     types = {symbol: ctype for symbol in (*module.variables, *inner) if debug and (ctype := debug.variable(symbol))}
     unique = {(item.line, item.file, item.code, item.severity == "error" or item.message): item for item in warnings}
-    return Build(
-        request, output.ptx, module, output.cubin, tuple(entries), templates, variables, types, tuple(unique.values())
-    )
+    return Build(request, parsed, output.cubin, tuple(entries), templates, variables, types, tuple(unique.values()))
 
 
 def _may_be_in(diagnostic: Diagnostic, kernel: str, request: Request) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kernellab.compiler import cache
+from kernellab.compiler import cache, workers
 from kernellab.compiler.toolchain import STANDARD_HEADERS, toolchain
 from kernellab.errors import UnsupportedError
 
@@ -34,13 +34,17 @@ def run_nvrtc(texts: dict[str, str], options: Sequence[str], instance: str | Non
         options.append("--no-cache")  # NVRTC's own cache starts the driver
     if not cacheable:
         return _nvrtc(texts, options, instance)
-    return _cached(("nvrtc", list(texts.items()), options, instance), lambda: _nvrtc(texts, options, instance))
+    return _cached(
+        ("nvrtc", list(texts.items()), options, instance), lambda: workers.maybe(_nvrtc, texts, options, instance)
+    )
 
 
-def run_ptxas(ptx: str, arch: str, options: Sequence[str] = ()) -> Output:
-    """Assemble PTX for one architecture."""
+def run_ptxas(ptx: str, arch: str, options: Sequence[str] = (), *, isolated: bool = False) -> Output:
+    """Assemble PTX for one architecture. Some hand-written PTX crashes the assembler, so that is `isolated`."""
     options = [f"-arch={arch}", "-Xptxas=-v", "-no-cache", *options]
-    return _cached(("ptxas", ptx, options), lambda: _ptxas(ptx, options))
+    return _cached(
+        ("ptxas", ptx, options), lambda: workers.call(_ptxas, ptx, options) if isolated else _ptxas(ptx, options)
+    )
 
 
 def _cached(inputs: tuple[object, ...], run: Callable[[], Output]) -> Output:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from functools import cache
 
 from kernellab import targets
+from kernellab.context import notebook
 from kernellab.devices.protocol import Device
 from kernellab.devices.survey import survey
 from kernellab.errors import UnsupportedError, warn
@@ -28,7 +30,10 @@ def device() -> Device:
             raise UnsupportedError(f"KERNELLAB_DEVICE is cuda. {found.problem or 'There is no NVIDIA GPU here.'}")
         if found.problem:
             _warn_once(f"Kernels will run on the CPU device. {found.problem}")
-    return _cpu(os.environ.get("KERNELLAB_ARCH") or _DEFAULT_ARCH)
+    if arch := os.environ.get("KERNELLAB_ARCH"):
+        return _cpu(arch)
+    name, arch, sm_count = notebook.latest_gpu() or (None, _DEFAULT_ARCH, None)
+    return _cpu(arch, name, sm_count) if arch in targets.known() else _cpu(_DEFAULT_ARCH)
 
 
 @cache
@@ -37,10 +42,11 @@ def _warn_once(message: str) -> None:
 
 
 @cache
-def _cpu(arch: str) -> Device:
+def _cpu(arch: str, name: str | None = None, sm_count: int | None = None) -> Device:
     from kernellab.devices.cpu.device import CpuDevice
 
     try:
-        return CpuDevice(targets.named(arch))
+        target = targets.named(arch)
+        return CpuDevice(replace(target, name=name or target.name, sm_count=int(sm_count or target.sm_count)))
     except ValueError as error:
         raise UnsupportedError(f"KERNELLAB_ARCH: {error}") from None

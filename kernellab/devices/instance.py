@@ -55,12 +55,40 @@ class Instance:
         notebook.epoch += 1
 
     def plan(self, spec: Spec, call: Call) -> Launch:
+        return plan(self.scope(spec, call))
+
+    def assigned(self, spec: Spec) -> dict[str, bytes]:
+        """What has been assigned to the variables of a spec's build."""
+        found = {name: self._inherited(name, self.program.constants_of(spec)) for name in self._assigned}
+        return {name: item.data for name, item in found.items() if item}
+
+    def variables(self) -> dict[str, bytes]:
+        """The present values of those of the module's variables that were assigned, or that kernels can write."""
+        base = self.program.base
+        kept = (item for item in base.variables.values() if not item.const and not item.holds_code_addresses)
+        found = {item.name: self.image(base).read(item) for item in kept if item.space == "global"}
+        return self.assigned(Spec("")) | found
+
+    def with_variables(self, values: Mapping[str, bytes]) -> Instance:
+        for name, data in values.items():
+            self.assign(self.program.base, self.program.base.variables[name], data)
+        return self
+
+    def twin(self) -> Instance:
+        """One that starts with the same variables, and shares none."""
+        twin, base = Instance(self.program), self.program.base
+        twin._assigned = {name: dict(by_family) for name, by_family in self._assigned.items()}
+        for name, data in self.variables().items():
+            twin.image(base).write(base.variables[name], data)
+        return twin
+
+    def scope(self, spec: Spec, call: Call) -> Scope:
         chosen = device()
         variant, arguments = resolve(self.program, spec, call, chosen.gpu)
         build, target = chosen.adapt(variant.build)
         if build is not variant.build:
             variant = Variant(build, next(entry for entry in build.entries if entry.symbol == variant.entry.symbol))
-        return plan(Scope(self.program, spec, variant, target, arguments))
+        return Scope(self.program, spec, variant, target, arguments)
 
     def image_to_run(self, launch: Launch) -> Image:
         if (reason := self._outdated) is not None:
@@ -85,7 +113,7 @@ class Instance:
                         notebook.epoch += 1
             family.holder = build
             for name in self._assigned.keys() & build.variables.keys():
-                variable, assignment = build.variables[name], self._inherited(name, build)
+                variable, assignment = build.variables[name], self._inherited(name, build.request.defines)
                 if assignment is None or family.applied.get(name) is assignment:
                     continue
                 if _fits(assignment, variable):
@@ -103,7 +131,7 @@ class Instance:
         """The module's value goes to every variant; a variant's goes to those that have none of their own."""
         with self._lock:
             self.image(build, assigning=variable.name).write(variable, data)
-            earlier = self._inherited(variable.name, build)
+            earlier = self._inherited(variable.name, build.request.defines)
             rest = earlier.data[len(data) :] if earlier and _fits(earlier, variable) else b""
             assignment = _Assignment(data + rest, numpy_dtype(variable.type).base)
             by_family = self._assigned.setdefault(variable.name, {})
@@ -116,11 +144,11 @@ class Instance:
     def _family(self, build: Build) -> _Family:
         return self._families.setdefault((device(), build.request.defines), _Family())
 
-    def _inherited(self, name: str, build: Build) -> _Assignment | None:
+    def _inherited(self, name: str, constants: Defines) -> _Assignment | None:
         by_family = self._assigned.get(name, {})
-        if build.request.defines == self.program.base.request.defines:
-            return by_family.get(build.request.defines)
-        return by_family.get(build.request.defines) or next(reversed(by_family.values()), None)
+        if constants == self.program.base.request.defines:
+            return by_family.get(constants)
+        return by_family.get(constants) or next(reversed(by_family.values()), None)
 
 
 def _fits(assignment: _Assignment, variable: Global) -> bool:

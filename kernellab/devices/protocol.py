@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -38,6 +38,27 @@ class Observer(Protocol):
         """Fills a constant variable first. `buffers` are arrays of the device's that the added code uses."""
 
 
+class Rehearsal(Protocol):
+    """Runs of one launch that print nothing. Each goes on from the data as it is, but sampling starts afresh."""
+
+    def check(self, timeout: float | None, *, again: bool = False) -> float:
+        """A checked run, and its seconds. A GPU skips it for a launch that has passed one, unless told `again`."""
+
+    def run(self) -> None: ...
+
+    def restore(self) -> None: ...
+
+    def sample(self, count: int) -> list[float]: ...
+
+    def bytes_of(self, item: ArrayArgument) -> Any:
+        """A view, as an array of the device's."""
+
+    def overwrite(self, item: ArrayArgument, data: Any) -> None: ...
+
+    def values(self) -> list[Any]:
+        """The arguments as the runs have left them."""
+
+
 class Image(Protocol):
     """A build that is loaded on a device, with its own copy of the variables."""
 
@@ -56,8 +77,8 @@ class Image(Protocol):
     def shortcut(self, launch: Launch, shortcuts: Shortcuts) -> Callable[..., None] | None:
         """A stand-in for the full path that is fast for calls like the one that just ran."""
 
-    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> AbstractContextManager[Sampler]:
-        """Times the launch. On leaving, its arrays and the variables are as they were."""
+    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> AbstractContextManager[Rehearsal]:
+        """On leaving, its arrays and the variables are as they were."""
 
 
 class Device(Protocol):
@@ -73,6 +94,21 @@ class Device(Protocol):
 
     def adapt(self, build: Build) -> tuple[Build, Target]:
         """The build as this device would run it, and the limits that then apply."""
+
+    @property
+    def identity(self) -> str:
+        """Tells it from the machine's other devices."""
+
+    def adopt_thread(self) -> None:
+        """Makes it the calling thread's device."""
+
+    def get_ready(self, launch: Launch) -> None:
+        """Compiles what a rehearsal will need. It touches no GPU."""
+
+    def function_rehearsal(
+        self, function: Callable[..., object], args: Sequence[Any], *, cold: bool, restore: bool
+    ) -> AbstractContextManager[Sampler]:
+        """Times the work that a function queues. On leaving, the arrays among `args` are as they were."""
 
     def lost(self) -> KernelFault | None:
         """The error that ended the context, if one has."""

@@ -63,6 +63,19 @@ class Array:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The start and the size of the memory that a device array spans."""
+        if self.contiguous or self.library == "other":
+            return self.address, self.nbytes
+        strides = (
+            [step * self.dtype.itemsize for step in self.owner.stride()]
+            if self.library == "torch"
+            else self.owner.strides
+        )
+        reaches = [step * (length - 1) for step, length in zip(strides, self.shape, strict=True)]
+        return self.address + sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + self.dtype.itemsize
+
 
 def describe(value: Any) -> Array | None:
     """None for what is not an array."""

@@ -15,14 +15,14 @@ def _may_hold_addresses(dtype: DType) -> bool:
 def unknown_pointers(launch: Launch) -> list[str]:
     """Each source, in words. If there is one, a pointer that cannot be traced may rightly point anywhere."""
     entry, arguments = launch.entry, launch.arguments
-    functions, variables = entry.reachable
     raw = {position for (position, _), address in arguments.addresses.items() if address}
     found = [f"the raw pointer in {entry.parameters[position].name}" for position in sorted(raw)]
-    found += ["memory from malloc"] * any(function.name == "malloc" for function in functions)
+    found += ["memory from malloc"] * entry.allocates
+    found += ["the grid's barrier"] * entry.syncs_grid
     if not entry.has_untraced_accesses:
         return found
     found += [f"pointers stored in {item.name}" for item in arguments.arrays if _may_hold_addresses(item.array.dtype)]
-    reached = {variable.name for variable in variables}
+    reached = {variable.name for variable in entry.mutable_variables}
     for variable in launch.build.variables.values():
         if variable.symbol in reached and _may_hold_addresses(numpy_dtype(variable.type)):
             found.append(f"pointers stored in {variable.name}")

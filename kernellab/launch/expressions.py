@@ -74,6 +74,14 @@ class Expression:
         """Every identifier that it asks for, those inside `sizeof` too."""
         return frozenset(word for item in self.references for word in re.findall(r"[\w$]+", item.name)) - {"sizeof"}
 
+    @property
+    def parts(self) -> list[int | str]:
+        """Each dimension by itself, in one spelling."""
+        return [
+            item.value if isinstance(item, ast.Constant) and isinstance(item.value, int) else ast.unparse(item)
+            for item in self.items
+        ]
+
     def evaluate(self, look_up: Callable[[Reference], Value]) -> tuple[Value, ...]:
         try:
             return tuple(_evaluate(item, look_up) for item in self.items)

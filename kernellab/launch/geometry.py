@@ -82,6 +82,11 @@ def block_and_shared(scope: Scope) -> tuple[Dim3, int]:
     return block, shared
 
 
+def wanted_block(scope: Scope) -> Dim3:
+    """Whether it is valid or not."""
+    return next(_blocks(scope))
+
+
 def _blocks(scope: Scope) -> Iterator[Dim3]:
     """The block that was asked for, or else those to try, best first."""
     spec, entry = scope.spec, scope.variant.entry

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kernellab.compiler import pipeline, probe
+from kernellab.compiler import pipeline, probe, workers
 from kernellab.compiler.build import Build, Entry
 from kernellab.compiler.outline import Definition
-from kernellab.compiler.request import Request, check_fragment
+from kernellab.compiler.request import Defines, Request, check_fragment
 from kernellab.compiler.tokens import spell, split, squeeze, tokenize, top_level
 from kernellab.errors import ArgumentError, LaunchError
 from kernellab.launch import templates
@@ -37,6 +38,7 @@ class Program:
         self.request = request
         self.defines = dict(defines)
         self._builds: dict[Request, Build] = {}
+        self._building: dict[Request, threading.Lock] = {}
         self._constants: dict[tuple[Build, str, str], int | None] = {}
         self._lookups: dict[str, _Lookup] = {}
         self._check_names(self.defines, frozenset(expression_names))
@@ -45,7 +47,9 @@ class Program:
 
     def build(self, request: Request) -> Build:
         if request not in self._builds:
-            self._builds.setdefault(request, pipeline.build(request))
+            with self._building.setdefault(request, threading.Lock()):
+                if request not in self._builds:
+                    self._builds[request] = replace(workers.maybe(pipeline.build, request), request=request)
         return self._builds[request]
 
     @property
@@ -102,6 +106,10 @@ class Program:
     def build_for(self, spec: Spec) -> Build:
         """The build with the spec's constants, and no template instance."""
         return self.build(self._request(self.defines | dict(spec.defines), self.template_of(spec)))
+
+    def constants_of(self, spec: Spec) -> Defines:
+        """Those of the build that `build_for` would give."""
+        return self._request(self.defines | dict(spec.defines), self.template_of(spec)).defines
 
     def is_overloaded(self, spec: Spec) -> bool:
         name = self._lookup(spec.name).name

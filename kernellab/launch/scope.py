@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,8 +49,11 @@ class Scope:
         wanted = sorted(names - BUILT_IN_SIZES.keys())
         return {**BUILT_IN_SIZES, **self.program.constants(self.variant, self.spec, wanted)}
 
-    def evaluate(self, what: str, expression: Expression, block: tuple[int, ...] | None) -> tuple[Value, ...]:
-        constants, where = self.constants([expression]), f'{what}="{expression.text}"'
+    def evaluate(
+        self, what: str, expression: Expression, block: tuple[int, ...] | None, extra: Mapping[str, int] | None = None
+    ) -> tuple[Value, ...]:
+        """`extra` has values for names that are not the kernel's."""
+        constants, where = {**self.constants([expression]), **(extra or {})}, f'{what}="{expression.text}"'
         for reference in expression.references:  # also those in a branch that is not taken
             if reference.attribute in ("x", "y", "z") and block is None:
                 raise LaunchError(f"{where} cannot use {reference}, which it is there to decide.")

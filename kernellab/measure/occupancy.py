@@ -12,6 +12,7 @@ from kernellab import targets
 from kernellab.devices import device
 from kernellab.errors import LaunchError
 from kernellab.launch import geometry
+from kernellab.launch.plan import Launch
 from kernellab.launch.scope import Scope
 from kernellab.targets import MAX_REGISTERS, MAX_THREADS, WARP, Target, ceil_div
 from kernellab.views import occupancy as view
@@ -63,7 +64,7 @@ class Occupancy(Displayed):
         """Occupancy against block size, registers and shared memory, with the present point marked."""
         return view.figure(self.summary(), self.curves())
 
-    def curves(self) -> list[view.Curve]:
+    def curves(self, count: int = 3) -> list[view.Curve]:
         def curve(
             label: str, limiters: tuple[str, ...], field: str, values: range, present: int, unit: int
         ) -> view.Curve:
@@ -74,11 +75,12 @@ class Occupancy(Displayed):
             return view.Curve(label, [x / unit for x in xs], ys, present / unit, self.limiter in limiters)
 
         shared = range(0, self.target.shared_per_block + 1, 512)
-        return [
-            curve("Threads per block", ("warps", "blocks"), "block", range(WARP, MAX_THREADS + 1, WARP), self.block, 1),
-            curve("Registers per thread", ("registers",), "registers", range(1, MAX_REGISTERS + 1), self.registers, 1),
-            curve("Shared memory per block (KiB)", ("shared",), "dynamic_shared", shared, self._shared, 1024),
+        panels = [
+            ("Threads per block", ("warps", "blocks"), "block", range(WARP, MAX_THREADS + 1, WARP), self.block, 1),
+            ("Registers per thread", ("registers",), "registers", range(1, MAX_REGISTERS + 1), self.registers, 1),
+            ("Shared memory per block (KiB)", ("shared",), "dynamic_shared", shared, self._shared, 1024),
         ]
+        return [curve(*panel) for panel in panels[:count]]
 
     @property
     def _shared(self) -> int:
@@ -134,8 +136,12 @@ def occupancy(
     return Occupancy(target, threads, int(registers), int(static_shared), int(dynamic_shared), barriers, carveout)
 
 
-def of_kernel(scope: Scope) -> Occupancy:
-    block, shared = geometry.block_and_shared(scope)
+def of_launch(launch: Launch) -> Occupancy:
+    return of_kernel(launch.scope, (launch.block, launch.shared))
+
+
+def of_kernel(scope: Scope, planned: tuple[geometry.Dim3, int] | None = None) -> Occupancy:
+    block, shared = planned or geometry.block_and_shared(scope)
     entry = scope.variant.entry
     used = entry.resources
     return Occupancy(

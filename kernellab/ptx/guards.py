@@ -1,7 +1,7 @@
 """Rewrites a kernel so that a bad access, a failed assertion or a request to stop ends it without ending the context.
 
-A bad access is skipped, and the thread remembers its first. Running on keeps barriers and warps whole. The thread
-reports when it ends, or at a loop's next poll.
+A thread that is about to make a bad access reports it and exits. Where others could then wait for it for ever, at a
+counted barrier or a matrix instruction, it skips the access instead, and reports when it ends or at a loop's next poll.
 
 The host fills a constant table of 64-bit words: the report's address, the address of a list of every (start, size,
 writable) that an untraced pointer may be in, and then a (start, size) for each of `Guarded.spans`.
@@ -18,6 +18,7 @@ from kernellab.ptx.flow import branch_targets, call_parts, results
 from kernellab.ptx.origins import Origin, Slot, trace
 from kernellab.ptx.printer import spell
 from kernellab.ptx.rewriting import each_body, load_address, statements, thread_and_block, with_functions
+from kernellab.ptx.synchronisation import orders_threads_by_hand
 from kernellab.ptx.tree import (
     TYPE_BITS,
     Address,
@@ -69,12 +70,15 @@ class Guarded:
     """Site n is `checks[n - 1]`."""
     spans: list[Origin] = field(default_factory=list)
     uncovered: set[str] = field(default_factory=set)
+    may_exit: bool = True
 
 
 def guard(module: Module, kernel: str, pointers: frozenset[Slot], threads: int) -> Guarded:
     """`pointers` are the parameters that hold one. The copy uses the original's `__device__` variables."""
     result, (functions, variables) = Guarded(module), module.reachable(kernel)
     result.spans = [*sorted(pointers, key=repr), *(item for item in variables if item.space == "global")]
+    collective = any(item.opcode in (*_COLLECTIVE, "mma", "wgmma") for each in functions for item in each.instructions)
+    result.may_exit = not collective and orders_threads_by_hand(functions) is None
     rewritten = [item if item.body is None else _Rewriter(module, item, result).function() for item in functions]
     if not {"maxntid", "reqntid"} & rewritten[0].tuning.keys():  # so that its registers still fit the block
         rewritten[0] = replace(rewritten[0], tuning=rewritten[0].tuning | {"maxntid": (threads, 1, 1)})
@@ -191,7 +195,7 @@ class _Rewriter:
             for site in sites
             if (check := self.result.checks[site - 1]).instruction is instruction
         )
-        if sites:
+        if sites and not self.result.may_exit:
             flags = [f"%kl_ok{site}" for site in sites] + ([spell(instruction.guard)] if instruction.guard else [])
             before += "".join(
                 f"and.pred %kl_p, {'%kl_p' if at else flags[0]}, {flag};" for at, flag in enumerate(flags[1:])
@@ -262,6 +266,8 @@ class _Rewriter:
         text += f"sub.s64 %kl_b, {'%kl_b' if check.is_relative else '%kl_a'}, {min(distances)};"
         if not size:  # blame the matrix's last byte
             text += "add.u64 %kl_c, %kl_b, %kl_e; sub.u64 %kl_b, %kl_c, 1;"
+        if self.result.may_exit:
+            return f"{text} @%kl_p mov.u32 %kl_site, {site}; @%kl_p mov.b64 %kl_value, %kl_b; @%kl_p bra $kl_exit;"
         text += self.remember(site, "%kl_b", "@%kl_p")
         if instruction.opcode in _COLLECTIVE:  # all of a warp has to take part, or none
             text += (

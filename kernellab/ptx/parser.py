@@ -32,6 +32,22 @@ def parse(text: str) -> Module:
     return _Parser(text).module()
 
 
+class Parsed:
+    """PTX whose tree is made when it is needed. It is pickled as text, which is far smaller and faster."""
+
+    def __init__(self, text: str, module: Module | None = None) -> None:
+        self.text = text
+        self._module = module
+
+    @property
+    def module(self) -> Module:
+        self._module = self._module or parse(self.text)
+        return self._module
+
+    def __reduce__(self) -> tuple[type[Parsed], tuple[str]]:
+        return Parsed, (self.text,)
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = Tokens(text)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 LINE = "#2f6fb5"
 ACCENT = "#d9541e"
+GOOD = "#2e8b57"
 MUTED = "#6b7280"
 
 
@@ -48,3 +49,8 @@ def style(axes: Axes) -> None:
 
 def heading(figure: Figure, text: str) -> None:
     figure.suptitle(text, x=0.01, ha="left", fontsize=10.5, color="#222", parse_math=False)
+
+
+def plain(text: str) -> str:
+    """A user's text, kept from being read as mathematics."""
+    return text.replace("$", r"\$")

@@ -25,6 +25,8 @@ class Timed(Protocol):
     @property
     def samples_us(self) -> Sequence[float]: ...
     @property
+    def runs(self) -> int: ...
+    @property
     def median_us(self) -> float | None: ...
     @property
     def noise(self) -> float | None: ...
@@ -66,7 +68,7 @@ def _name(timing: Timed) -> str:
     return f"{timing.title} ({timing.label})" if timing.label and timing.label != timing.title else timing.title
 
 
-def _headline(timing: Timed) -> list[str]:
+def headline(timing: Timed) -> list[str]:
     if timing.median_us is None:
         return [timing.source]
     parts = [duration(timing.median_us) + (f" ± {timing.noise:.1%}" if len(timing.samples_us) > 1 else "")]
@@ -77,12 +79,12 @@ def _headline(timing: Timed) -> list[str]:
 def _origin(timing: Timed) -> str:
     if not timing.samples_us:
         return ""
-    runs = counted(len(timing.samples_us), "run")
+    runs = counted(timing.runs, "run")
     return f"{'median of ' * (len(timing.samples_us) > 1)}{runs}, {timing.cache} L2, {timing.source} on {timing.device}"
 
 
 def text(timing: Timed) -> str:
-    lines = [f"{_name(timing)}: {', '.join(_headline(timing))}", _origin(timing)]
+    lines = [f"{_name(timing)}: {', '.join(headline(timing))}", _origin(timing)]
     if len(timing.samples_us) > 1:
         found = _histogram(timing.samples_us)
         bars = "".join(_BLOCKS[-(-8 * count // max(found.counts))] for count in found.counts)
@@ -96,13 +98,13 @@ def html(timing: Timed) -> str:
         found = _histogram(timing.samples_us)
         bars = [-(-30 * count // max(found.counts)) for count in found.counts]
         ends = (duration(max(found.edges[0], 0)), duration(found.edges[-1]))
-    values = {"name": _name(timing), "headline": _headline(timing), "origin": _origin(timing), "notes": timing.notes}
+    values = {"name": _name(timing), "headline": headline(timing), "origin": _origin(timing), "notes": timing.notes}
     return render("timing.html", bars=bars, ends=ends, **values)
 
 
 def figure(timing: Timed) -> Figure:
     result = figures.new_figure(6.4, 2.8)
-    figures.heading(result, f"{_name(timing)}: {', '.join(_headline(timing))}")
+    figures.heading(result, f"{_name(timing)}: {', '.join(headline(timing))}")
     axes = result.subplots()
     if timing.median_us is None:
         axes.set_axis_off()

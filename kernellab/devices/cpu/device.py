@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from types import ModuleType
+from typing import NoReturn
 
 import numpy as np
 
 from kernellab import targets
 from kernellab.compiler.build import Build
 from kernellab.devices.protocol import Image
+from kernellab.errors import UnsupportedError
+from kernellab.launch.plan import Launch
 from kernellab.targets import Target
 
 
 class CpuDevice:
     kind = "cpu"
+    identity = "cpu"
     gpu: int | None = None
     xp: ModuleType = np
     why_untimed: str | None = "there is no GPU here, and how long a CPU takes says nothing about a GPU"
@@ -28,6 +32,15 @@ class CpuDevice:
 
     def adapt(self, build: Build) -> tuple[Build, Target]:
         return build, self.target if build.arch == self.arch else targets.named(build.arch)
+
+    def adopt_thread(self) -> None:
+        pass
+
+    def get_ready(self, launch: Launch) -> None:
+        pass
+
+    def function_rehearsal(self, function: object, args: object, *, cold: bool, restore: bool) -> NoReturn:
+        raise UnsupportedError(f"Nothing is timed: {self.why_untimed}.")
 
     def lost(self) -> None:
         return None

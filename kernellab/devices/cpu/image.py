@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -17,8 +19,9 @@ from kernellab.devices.cpu.memory import Memory
 from kernellab.devices.cpu.running import Run
 from kernellab.devices.cpu.variables import Variables
 from kernellab.devices.faults import Site
-from kernellab.devices.protocol import Observer, Sampler, Shortcuts
+from kernellab.devices.protocol import Observer, Shortcuts
 from kernellab.errors import UnsupportedError, quoted
+from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.arrays import mark_written
 from kernellab.launch.plan import Launch
 from kernellab.ptx.tree import Module, names
@@ -26,7 +29,7 @@ from kernellab.ptx.tree import Module, names
 _heap = cache(Heap)  # one for the device, as on a GPU
 
 
-def _prepare(launch: Launch, executable: Executable, memory: Memory, buffers: list[Any]) -> Run:
+def _prepare(launch: Launch, executable: Executable, memory: Memory, buffers: Sequence[Any]) -> Run:
     uses_heap = {"malloc", "free"} & launch.build.module.functions.keys() or _heap.cache_info().currsize
     heap = _heap() if uses_heap else None
     extras = {f"buffer {number}": buffer for number, buffer in enumerate(buffers)}
@@ -34,12 +37,15 @@ def _prepare(launch: Launch, executable: Executable, memory: Memory, buffers: li
     return Run(launch, executable, memory, heap)
 
 
-class _Observer:
+class _Rehearsal:
+    """It works on its own copy of the variables."""
+
     def __init__(self, launch: Launch, executable: Executable, variables: Variables, originals: Variables) -> None:
         self.launch, self.executable, self.variables = launch, executable, variables
         self.memory = Memory(launch, executable.listing, variables, 256)  # as on a GPU, or sectors would differ
-        self.addresses = self.memory.array_addresses
-        self._saved = [(data, data.copy()) for data in self.memory.written_bytes()]
+        self._saved = [
+            (data, data.copy()) for item in launch.arguments.arrays if item.written for data in [self.bytes_of(item)]
+        ]
         for variable in variables.addresses.keys() & originals.addresses.keys():
             source = variables if any(names(variable.initial)) else originals  # addresses only suit their own module
             self._saved.append((variables.bytes_of(variable), source.bytes_of(variable).copy()))
@@ -48,10 +54,45 @@ class _Observer:
         for data, saved in self._saved:
             data[:] = saved
 
+    def run(self) -> None:
+        self.check(self.launch.spec.timeout)
+
+    def check(self, timeout: float | None, *, again: bool = False, buffers: Sequence[Any] = ()) -> float:
+        run = _prepare(self.launch, self.executable, self.memory, buffers)
+        start = time.perf_counter()
+        run.wait(timeout)
+        return time.perf_counter() - start
+
+    def sample(self, count: int) -> list[float]:
+        raise UnsupportedError("The CPU device does not time kernels.")
+
+    def bytes_of(self, item: ArrayArgument) -> Any:
+        return self.memory.bytes_of(item)
+
+    def overwrite(self, item: ArrayArgument, data: Any) -> None:
+        self.bytes_of(item)[:] = data
+
+    def values(self) -> list[Any]:
+        values = list(self.launch.arguments.values)
+        for item in self.launch.arguments.arrays:
+            if item.written and item.array.owner is values[item.position]:
+                values[item.position] = self.bytes_of(item).view(item.array.dtype).reshape(item.array.shape)
+        return values
+
+
+@dataclass(frozen=True)
+class _Observer:
+    rehearsal: _Rehearsal
+
+    @property
+    def addresses(self) -> Mapping[ArrayArgument, int]:
+        return self.rehearsal.memory.array_addresses
+
     def run(self, table: str, data: bytes, buffers: list[Any]) -> None:
-        self.restore()
-        self.variables.bytes_of(self.variables.module.variables[table])[:] = np.frombuffer(data, np.uint8)
-        _prepare(self.launch, self.executable, self.memory, buffers).wait()
+        rehearsal, variables = self.rehearsal, self.rehearsal.variables
+        rehearsal.restore()
+        variables.bytes_of(variables.module.variables[table])[:] = np.frombuffer(data, np.uint8)
+        rehearsal.check(rehearsal.launch.spec.timeout, buffers=buffers)
 
 
 class CpuImage:
@@ -92,7 +133,7 @@ class CpuImage:
         memory = Memory(launch, executable.listing, self.variables)
         run = _prepare(launch, executable, memory, [])
         try:
-            run.wait()
+            run.wait(launch.spec.timeout)
         finally:
             memory.write_back()
             for item in launch.arguments.arrays:
@@ -105,15 +146,20 @@ class CpuImage:
         return []
 
     @contextmanager
-    def observation(self, launch: Launch, module: Module) -> Iterator[Observer]:
-        observer = _Observer(launch, self._executable(launch, module), Variables(module), self.variables)
+    def _rehearsing(self, launch: Launch, module: Module) -> Iterator[_Rehearsal]:
+        rehearsal = _Rehearsal(launch, self._executable(launch, module), Variables(module), self.variables)
         try:
-            yield observer
+            yield rehearsal
         finally:
-            observer.restore()
+            rehearsal.restore()
+
+    @contextmanager
+    def observation(self, launch: Launch, module: Module) -> Iterator[Observer]:
+        with self._rehearsing(launch, module) as rehearsal:
+            yield _Observer(rehearsal)
 
     def shortcut(self, launch: Launch, shortcuts: Shortcuts) -> None:
         return None
 
-    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> AbstractContextManager[Sampler]:
-        raise UnsupportedError("The CPU device does not time kernels.")
+    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> AbstractContextManager[_Rehearsal]:
+        return self._rehearsing(launch, self.build.module)

@@ -80,14 +80,11 @@ class Memory:
             Region(name, "global", item.ctypes.data, item.nbytes, is_array=False) for name, item in named
         ]
 
-    def written_bytes(self) -> list[NDArray[np.uint8]]:
-        """What the kernel works on and may write, which for some arrays is a copy."""
-        copies = {id(buffer): data for buffer, data in self._copies}
-        return [
-            copies.get(id(buffer), buffer.data)[buffer.offsets[item] :][: item.array.nbytes]
-            for buffer in self._buffers
-            for item in buffer.written
-        ]
+    def bytes_of(self, item: ArrayArgument) -> NDArray[np.uint8]:
+        """What the kernel works on, which for some arrays is a copy."""
+        buffer = next(buffer for buffer in self._buffers if item in buffer.offsets)
+        data = next((data for original, data in self._copies if original is buffer), buffer.data)
+        return data[buffer.offsets[item] :][: item.array.nbytes]
 
     def write_back(self) -> None:
         for buffer, data in self._copies:

@@ -9,7 +9,6 @@ import threading
 import time
 from collections import deque
 from contextlib import ExitStack
-from typing import Any
 
 from kernellab.devices.cpu import forms
 from kernellab.devices.cpu.assembly import Executable
@@ -22,6 +21,7 @@ from kernellab.devices.cpu.steps import Access, Late
 from kernellab.devices.faults import Site
 from kernellab.errors import KernelFault
 from kernellab.launch.plan import Launch
+from kernellab.progress import progress_bar
 from kernellab.ptx.tree import TYPE_BITS, Variable
 
 _QUIET_SECONDS = 2.0
@@ -68,7 +68,7 @@ class Run:
             "%envreg2": barrier % 2**32,
         }.get(name, 0)
 
-    def wait(self) -> None:
+    def wait(self, timeout: float | None) -> None:
         """Runs the launch to its end. The calling thread only waits, so that it can be interrupted."""
         count = min(len(os.sched_getaffinity(0)), self.blocks)
         finished = [threading.Event() for _ in range(count)]
@@ -88,10 +88,12 @@ class Run:
                     ):  # earlier blocks get a moment to fail too, so that the report is the same each time
                         deadline = deadline or now + _POLL_SECONDS
                         self.grid.stop = now > deadline
-                    elif now - start > (self.launch.spec.timeout or math.inf):
+                    elif now - start > (timeout or math.inf):
                         self._timed_out = self.grid.stop = True
                     elif now - start > _QUIET_SECONDS:
-                        bar = bar or stack.enter_context(_progress_bar(str(self.launch), self.blocks))
+                        bar = bar or stack.enter_context(
+                            progress_bar(f"{self.launch} on the CPU", self.blocks, "blocks")
+                        )
                         bar.update(min(max(self.grid.next_block - count, 0), self.blocks) - bar.n)
             if bar is not None and not self._failures:
                 bar.update(self.blocks - bar.n)
@@ -99,7 +101,7 @@ class Run:
             raise min(self._failures, key=lambda failure: failure[0])[1]
         if self._timed_out:
             site = min(self._stopped, key=lambda site: (site.block or ())[::-1], default=Site(self.launch))
-            raise site.timeout(self.launch.spec.timeout)
+            raise site.timeout(timeout)
 
     def _stop(self, threads: list[threading.Thread]) -> None:
         self.grid.stop = 1
@@ -140,9 +142,3 @@ class Run:
             self.grid.blocks = 0
         finally:
             finished.set()
-
-
-def _progress_bar(title: str, total: int) -> Any:
-    from tqdm.auto import tqdm
-
-    return tqdm(desc=f"{title} on the CPU", total=total, unit=" blocks", leave=False)

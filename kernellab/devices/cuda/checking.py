@@ -8,12 +8,15 @@ import struct
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
+import cupy
 import numpy as np
 from cuda.bindings import driver as cu
 
+from kernellab.compiler import workers
 from kernellab.compiler.build import Build, Entry
-from kernellab.compiler.tools import run_ptxas
+from kernellab.compiler.guarded import GuardedCubin, Shape, build_guarded
 from kernellab.devices.cuda.driver import call, check
 from kernellab.devices.cuda.loading import Cubin
 from kernellab.devices.faults import Region, Site, unravel
@@ -22,10 +25,9 @@ from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.coverage import unknown_pointers
 from kernellab.launch.plan import Launch
 from kernellab.ptx import guards
-from kernellab.ptx.flow import call_parts
 from kernellab.ptx.origins import Origin, Slot
-from kernellab.ptx.printer import to_text
-from kernellab.ptx.tree import Module, Variable, names
+from kernellab.ptx.parser import Parsed
+from kernellab.ptx.tree import Module, Variable
 from kernellab.targets import round_up
 
 _REPORT_WORDS = 2 + 3 * guards.RECORDS
@@ -38,8 +40,7 @@ class CannotCheck(Exception):
     """The guarded copy cannot be built or launched."""
 
 
-def shape_of(launch: Launch) -> tuple[frozenset[Slot], int]:
-    """What a guarded copy depends on, besides the kernel."""
+def shape_of(launch: Launch) -> Shape:
     slots = {Slot(item.position, item.offset) for item in launch.arguments.arrays}
     slots |= {Slot(*place) for place in launch.arguments.addresses}
     return frozenset(slots), round_up(math.prod(launch.block), 256)
@@ -47,40 +48,32 @@ def shape_of(launch: Launch) -> tuple[frozenset[Slot], int]:
 
 def shares_code_addresses(build: Build, entry: Entry) -> bool:
     """Whether the kernel and another both deal in function pointers, as with objects that have virtual functions."""
+    return entry.uses_code_addresses and sum(other.uses_code_addresses for other in build.entries) > 1
 
-    def deals(kernel: Entry) -> bool:
-        functions, variables = kernel.reachable
-        moved = {
-            name
-            for function in functions
-            for item in function.instructions
-            if item.opcode == "mov"
-            for name in names(item.operands[1])
-        }
-        calls = (
-            call_parts(item)[1] for function in functions for item in function.instructions if item.opcode == "call"
-        )
-        taken = moved | {name for variable in variables for name in names(variable.initial)}
-        return bool(taken & build.module.functions.keys()) or any(name not in build.module.functions for name in calls)
 
-    return deals(entry) and any(deals(other) for other in build.entries if other.symbol != entry.symbol)
+def guarded_cubin(launch: Launch) -> GuardedCubin:
+    entry, shape = launch.entry, shape_of(launch)
+    if shape not in entry.guarded:
+        entry.guarded[shape] = workers.maybe(build_guarded, entry.parsed, entry.symbol, shape, launch.build.arch)
+    return entry.guarded[shape]
 
 
 class CheckedCopy:
-    def __init__(self, module: Module, original: Cubin, launch: Launch) -> None:
-        self.original = original
-        self.guarded = guards.guard(module, launch.entry.symbol, *shape_of(launch))
-        output = run_ptxas(to_text(self.guarded.module), launch.build.arch)
-        if not output.ok:
-            raise CannotCheck(next(iter(output.log.strip().splitlines()), "it does not assemble"))
-        self.cubin = Cubin(output.cubin)
-        self._own = {item.name for item in self.guarded.module.variables.values() if item.line == 0}
-        words = _REPORT_WORDS + 3 * (len(self.guarded.spans) + 2)
-        self._report = int(call(cu.cuMemAlloc, 8 * words))
-        self._side_stream = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        # A copy from pinned memory needs no kernel, so it gets through when every SM is busy.
-        self._stop = int(call(cu.cuMemHostAlloc, 4, 0))
-        ctypes.c_uint32.from_address(self._stop).value = guards.STOP_ALL
+    def __init__(self, original: Cubin, launch: Launch, rewritten: Module | None = None) -> None:
+        self.original, self._ptx = original, launch.build.parsed if rewritten is None else Parsed("", rewritten)
+        self.guarded = (
+            guarded_cubin(launch)
+            if rewritten is None
+            else build_guarded(self._ptx, launch.entry.symbol, shape_of(launch), launch.build.arch)
+        )
+        if not self.guarded.cubin:
+            raise CannotCheck(next(iter(self.guarded.log.strip().splitlines()), "it does not assemble"))
+        self.cubin = Cubin(self.guarded.cubin)
+        self._own = {item.name for item in self.guarded.variables if item.line == 0}
+        self._memory = cupy.cuda.alloc(8 * (_REPORT_WORDS + 3 * (len(self.guarded.spans) + 2)))
+        self._report = self._memory.ptr
+        self._side_stream, self._stop = _stop_signal(cupy.cuda.runtime.getDevice())
+        call(cu.cuStreamSynchronize, cupy.cuda.get_current_stream().ptr)  # the pool's memory may have been in use there
 
     def upload(self, symbol: str, data: bytes, stream: int) -> None:
         call(cu.cuMemcpyHtoDAsync, self.cubin.variable(symbol)[0], data, len(data), stream)
@@ -93,7 +86,7 @@ class CheckedCopy:
             for origin in self.guarded.spans
         ]
         known = [(item.start, item.size, item.writable) for item in regions.values() if item.size]
-        variables = self.guarded.module.variables.values()
+        variables = self.guarded.variables
         # A table of pointers in the copy leads to the copy's own variables, which are not listed.
         if unknown_pointers(launch) or any(map(guards.stays_in_the_copy, variables)):
             known = [(*_ANYWHERE, True)]
@@ -156,7 +149,8 @@ class CheckedCopy:
     def _fault(
         self, launch: Launch, regions: dict[Origin, Region], timeout: float | None, key: int, number: int, value: int
     ) -> KernelFault:
-        found, (block, thread) = self.guarded.checks[number - 1], divmod(key & ~guards.LATE, 1024)
+        checks = guards.guard(self._ptx.module, launch.entry.symbol, *shape_of(launch)).checks
+        found, (block, thread) = checks[number - 1], divmod(key & ~guards.LATE, 1024)
         site = Site(launch, found.instruction, unravel(block, launch.grid), unravel(thread, launch.block))
         if found.kind == "loop":
             return site.timeout(timeout)
@@ -182,6 +176,14 @@ class CheckedCopy:
         size = found.members[0][1].size or 1
         instruction, access, distance = next((item for item in found.members if is_bad(item, size)), found.members[0])
         return replace(site, instruction=instruction).bad_access(access.op, value + distance, size, candidates, space)
+
+
+@cache
+def _stop_signal(gpu: int) -> tuple[object, int]:
+    """A stream, and pinned memory to copy from. That needs no kernel, so it works while every SM is busy."""
+    address = int(call(cu.cuMemHostAlloc, 4, 0))
+    ctypes.c_uint32.from_address(address).value = guards.STOP_ALL
+    return call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING), address
 
 
 def _finishes(stream: int, seconds: float | None) -> bool:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, cached_property
 from types import ModuleType
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import cupy
@@ -13,11 +16,15 @@ from cuda.bindings import driver as cu
 from kernellab import targets
 from kernellab.compiler import pipeline
 from kernellab.compiler.build import Build
+from kernellab.devices.cuda.checking import guarded_cubin
 from kernellab.devices.cuda.driver import call
 from kernellab.devices.cuda.image import CudaImage
+from kernellab.devices.cuda.rehearsal import function_rehearsal
 from kernellab.devices.cuda.stopwatch import Stopwatch
+from kernellab.devices.protocol import Sampler
 from kernellab.devices.survey import survey
 from kernellab.errors import KernelFault, UnsupportedError
+from kernellab.launch.plan import Launch
 from kernellab.targets import Target, capability
 
 
@@ -53,6 +60,23 @@ class CudaDevice:
         if build not in self._retargeted:
             self._retargeted[build] = pipeline.retarget(build, self.arch)
         return self._retargeted[build], self.target
+
+    @property
+    def identity(self) -> str:
+        return bytes(call(cu.cuDeviceGetUuid, self.gpu).bytes).hex()
+
+    def adopt_thread(self) -> None:
+        cupy.cuda.Device(self.gpu).use()
+        call(cu.cuCtxSetCurrent, self.context)
+
+    def get_ready(self, launch: Launch) -> None:
+        if launch.spec.checked is not False:
+            guarded_cubin(launch)
+
+    def function_rehearsal(
+        self, function: Callable[..., object], args: Sequence[Any], *, cold: bool, restore: bool
+    ) -> AbstractContextManager[Sampler]:
+        return function_rehearsal(self.stopwatch, function, args, cold=cold, restore=restore)
 
     def lost(self) -> KernelFault | None:
         try:

@@ -40,3 +40,8 @@ extern "C" __global__ void copy(char* to, const char* from, unsigned long long s
     if (thread < head) to[thread] = from[thread];
     if (const size_t i = head + vectors * 16 + thread; i < size) to[i] = from[i];
 }
+
+extern "C" __global__ void differs(const char* a, const char* b, unsigned long long size, int* flag) {
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < size; i += gridDim.x * blockDim.x)
+        if (a[i] != b[i]) *flag = 1;
+}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +18,13 @@ from kernellab.devices.cuda.driver import call
 from kernellab.devices.cuda.loading import Cubin
 from kernellab.devices.cuda.ordering import ordered, streams_for
 from kernellab.devices.cuda.printing import device_output
+from kernellab.devices.cuda.rehearsal import CudaRehearsal, Loan
 from kernellab.devices.cuda.shortcuts import learn
 from kernellab.devices.cuda.snapshot import Snapshot
 from kernellab.devices.cuda.stopwatch import Stopwatch
 from kernellab.devices.cuda.transfer import Transfer, check_foreign_arrays
 from kernellab.devices.policy import History, fingerprint
-from kernellab.devices.protocol import Observer, Sampler, Shortcuts
+from kernellab.devices.protocol import Observer, Shortcuts
 from kernellab.errors import ArgumentError, UnsupportedError, warn
 from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.arrays import mark_written
@@ -86,7 +88,7 @@ class CudaImage:
         key = (launch.entry.symbol, shape_of(launch))
         if key not in self._copies:
             try:
-                self._copies[key] = CheckedCopy(self.build.module, self.cubin, launch)
+                self._copies[key] = CheckedCopy(self.cubin, launch)
             except CannotCheck as reason:
                 self._copies[key] = reason
         if isinstance(copy := self._copies[key], CannotCheck):
@@ -121,8 +123,8 @@ class CudaImage:
         return learn(self.cubin.function(launch.entry.symbol), launch, shortcuts, watching=watching)
 
     @contextmanager
-    def _on_loan(self, launch: Launch, reserve: Callable[[int], object] = int) -> Iterator[_Loan]:
-        """The launch's data on the GPU, to be run on in silence and then put back. `reserve` allocates first."""
+    def _on_loan(self, launch: Launch, *, cold: bool = False) -> Iterator[Loan]:
+        """The launch's data on the GPU, to be run on in silence and then put back."""
         arguments, streams = launch.arguments, streams_for(launch)
         if streams.capturing:
             raise UnsupportedError("A kernel cannot be measured or checked while a CUDA graph is being captured.")
@@ -135,31 +137,40 @@ class CudaImage:
             regions += [self.cubin.variable(variable.name) for variable in launch.entry.mutable_variables]
             if launch.entry.prints:
                 stack.enter_context(device_output(show=False))
-            reserved = reserve(streams.main)  # before the snapshot, which can do without room on the GPU
+            # This comes before the snapshot, which can do without room on the GPU.
+            eviction = self._stopwatch().eviction(streams.main) if cold else None
             snapshot = stack.enter_context(Snapshot(regions, streams.main, self._stopwatch().helpers))
-            yield _Loan(streams.main, addresses, snapshot, reserved)
+            yield Loan(streams.main, addresses, snapshot, eviction)
 
     @contextmanager
     def observation(self, launch: Launch, module: Module) -> Iterator[Observer]:
         try:
-            copy = CheckedCopy(module, self.cubin, launch)
+            copy = CheckedCopy(self.cubin, launch, module)
             with self._on_loan(launch) as loan:
                 yield _Observer(launch, copy, loan)
         except CannotCheck as reason:
             raise _unchecked(launch, reason) from None
 
     @contextmanager
-    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> Iterator[Sampler]:
-        stopwatch, history = self._stopwatch(), self._histories[launch.entry.symbol]
-        with self._on_loan(launch, lambda stream: stopwatch.eviction(stream) if cold else None) as loan:
-            if launch.spec.always_checked or (
-                launch.spec.checked is None and fingerprint(launch) not in history.rehearsed
-            ):
-                self._ran_checked(launch, loan.stream, loan.addresses, launch.spec.timeout)
-                history.rehearsed.add(fingerprint(launch))
-                loan.snapshot.restore()
+    def rehearsal(self, launch: Launch, *, cold: bool, restore: bool) -> Iterator[CudaRehearsal]:
+        history = self._histories[launch.entry.symbol]
+        with self._on_loan(launch, cold=cold) as loan:
             queue = self.cubin.prepare(launch, loan.stream, launch.arguments.with_addresses(loan.addresses))
-            yield stopwatch.sampler(queue, loan.stream, loan.snapshot if restore else None, loan.reserved)
+
+            def checked_run(timeout: float | None, again: bool) -> float:
+                is_new = fingerprint(launch) not in history.rehearsed
+                wanted = launch.spec.checked is not False and (is_new or again or launch.spec.always_checked)
+                with suppress(CannotCheck):  # building the copy is no part of the time
+                    _ = wanted and self._checked_copy(launch)
+                start = time.perf_counter()
+                if wanted and self._ran_checked(launch, loan.stream, loan.addresses, timeout):
+                    history.rehearsed.add(fingerprint(launch))
+                elif again:
+                    queue()
+                    call(cu.cuStreamSynchronize, loan.stream)
+                return time.perf_counter() - start
+
+            yield CudaRehearsal(launch, loan, self._stopwatch(), queue, checked_run, restore)
 
 
 def _unchecked(launch: Launch, reason: CannotCheck) -> UnsupportedError:
@@ -167,18 +178,10 @@ def _unchecked(launch: Launch, reason: CannotCheck) -> UnsupportedError:
 
 
 @dataclass(frozen=True)
-class _Loan:
-    stream: int
-    addresses: dict[ArrayArgument, int]
-    snapshot: Snapshot
-    reserved: Any
-
-
-@dataclass(frozen=True)
 class _Observer:
     launch: Launch
     copy: CheckedCopy
-    loan: _Loan
+    loan: Loan
 
     @property
     def addresses(self) -> Mapping[ArrayArgument, int]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
+from copy import copy as shallow_copy
 
+import cupy
 import numpy as np
 from cuda.bindings import driver as cu
 
@@ -19,14 +22,17 @@ class Snapshot:
         """`regions` are addresses and sizes."""
         self.stream = stream
         self._memory = []
-        self._on_gpu: list[Callable[[], None]] = []
+        self._helpers = helpers
+        self._on_gpu: dict[tuple[int, int, int], Callable[[], None]] = {}
         self._on_host = []
         for address, size in dict.fromkeys(region for region in regions if region[1]):
             if (memory := allocate(size + 16)) is not None:
                 copy = memory.ptr + (address - memory.ptr) % 16
                 call(cu.cuMemcpyDtoDAsync, copy, address, size, stream)
                 self._memory.append(memory)
-                self._on_gpu.append(helpers.prepare("copy", max(size // 16, 16), stream, address, copy, size))
+                self._on_gpu[address, copy, size] = helpers.prepare(
+                    "copy", max(size // 16, 16), stream, address, copy, size
+                )
             else:
                 data = np.empty(size, np.uint8)
                 call(cu.cuMemcpyDtoHAsync, data.ctypes.data, address, size, stream)
@@ -41,10 +47,21 @@ class Snapshot:
     def launches(self) -> int:
         return len(self._on_gpu)
 
+    def changed(self) -> Snapshot:
+        """One that restores only what differs now, so that the rest stays clean in the cache."""
+        flags = cupy.zeros(len(self._on_gpu), "int32")
+        call(cu.cuCtxSynchronize)
+        for index, (address, saved, size) in enumerate(self._on_gpu):
+            self._helpers.prepare("differs", size, self.stream, address, saved, size, flags.data.ptr + 4 * index)()
+        call(cu.cuStreamSynchronize, self.stream)
+        part = shallow_copy(self)
+        part._on_gpu = dict(itertools.compress(self._on_gpu.items(), flags.tolist()))
+        return part
+
     def restore(self) -> None:
         for address, data in self._on_host:
             call(cu.cuMemcpyHtoDAsync, address, data.ctypes.data, data.size, self.stream)
-        for queue in self._on_gpu:
+        for queue in self._on_gpu.values():
             queue()
 
     def __enter__(self) -> Snapshot:

@@ -21,7 +21,7 @@ from kernellab.targets import Target
 
 _BATCH = 32  # samples behind one gate
 _QUEUE = 400  # commands behind one gate; the driver blocks the host at about a thousand
-_PATIENCE_NS = 50_000_000
+_PATIENCE_NS = 20_000_000
 _EVICTION_FACTOR = 3  # L2 is no true LRU cache, so reading its size once leaves some lines
 _CHAIN = 100
 _RESOLUTION_US = 0.032
@@ -63,20 +63,28 @@ class Stopwatch:
             steps.insert(0, snapshot.restore)
             most = max(1, min(_BATCH, _QUEUE // (snapshot.launches + 4)))
 
+        waits: list[bool] = []
+
         def sample(count: int) -> list[float]:
             if snapshot is not None and snapshot.blocks_host:
                 snapshot.restore()
-            readings = self._batch(work, stream, steps, min(count, most))
+            readings = self._batch(work, stream, steps, min(count, most), 0 if len(waits) > 1 else _PATIENCE_NS)
+            if (
+                self._flags[0] == self._flags[1]
+            ):  # the gate gave up. If it does so again, the work itself waits for the GPU
+                waits.append(True)
             return [max(reading - overhead_us, _RESOLUTION_US) for reading in readings]
 
         return sample
 
-    def _batch(self, work: Work, stream: int, steps: list[Work], count: int) -> list[float]:
+    def _batch(
+        self, work: Work, stream: int, steps: list[Work], count: int, patience_ns: int = _PATIENCE_NS
+    ) -> list[float]:
         """What the events read round `work`, `count` times, with `steps` before each."""
         with self._lock:
             ticket = self._flags[0] + 1
             try:
-                self.helpers.prepare("gate", 1, stream, self._flags_on_gpu, ticket, _PATIENCE_NS)()
+                self.helpers.prepare("gate", 1, stream, self._flags_on_gpu, ticket, patience_ns)()
                 for start, end in self._events[:count]:
                     for step in steps:
                         step()

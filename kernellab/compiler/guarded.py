@@ -1,0 +1,30 @@
+"""Builds the guarded copy of a kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernellab.compiler.tools import run_ptxas
+from kernellab.ptx import guards
+from kernellab.ptx.origins import Origin, Slot
+from kernellab.ptx.parser import Parsed
+from kernellab.ptx.printer import to_text
+from kernellab.ptx.tree import Variable
+
+Shape = tuple[frozenset[Slot], int]
+"""What a guarded copy depends on besides the kernel: which parameters hold pointers, and the most threads."""
+
+
+@dataclass(frozen=True)
+class GuardedCubin:
+    cubin: bytes
+    """Empty if it does not assemble."""
+    log: str
+    spans: list[Origin]
+    variables: list[Variable]
+
+
+def build_guarded(ptx: Parsed, kernel: str, shape: Shape, arch: str) -> GuardedCubin:
+    guarded = guards.guard(ptx.module, kernel, *shape)
+    output = run_ptxas(to_text(guarded.module), arch)
+    return GuardedCubin(output.cubin, output.log, guarded.spans, list(guarded.module.variables.values()))

@@ -1,0 +1,45 @@
+"""The controls that a lab offers when it is given no space."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernellab.launch import geometry
+from kernellab.launch.expressions import Expression
+from kernellab.launch.plan import Launch
+from kernellab.targets import WARP
+
+
+def default_space(launch: Launch) -> tuple[dict[str, list[Any]], list[str]]:
+    """Each control's values, where None leaves the setting as it is; and the keys that Sweep varies."""
+    spec, entry, target = launch.spec, launch.entry, launch.scope.target
+    most = geometry.largest_block(entry, target)[0]
+    sized = sum(len(item.items) if isinstance(item, Expression) else 1 for item in spec.size or ())
+    rank = max(sized, *(axis + 1 for axis in range(3) if launch.block[axis] > 1 or not axis))
+    space: dict[str, list[Any]] = {"block": sorted({*range(WARP, most + 1, WARP), launch.block[0]})}
+    if rank > 1:
+        sides = ([2**power for power in range(first, last)] for first, last in ((2, 9), (0, 7), (0, 5)))
+        space = {
+            f"block.{axis}": sorted({*values, now})
+            for axis, values, now in zip("xyz"[:rank], sides, launch.block, strict=False)
+        }
+    swept = list(space)
+
+    by_hand = spec.grid is not None and not any(isinstance(item, Expression) for item in spec.grid)
+    strides = any("%nctaid" in function.mentions for function in entry.reachable[0])
+    grids = {target.sm_count << power for power in range(7)} | {1, target.sm_count // 2}
+    key = "grid" if launch.grid[1:] == (1, 1) else "grid.x"
+    if by_hand:
+        space[key] = sorted(grids | {launch.grid[0]})
+        swept += [key] * (strides and rank == 1)
+    elif strides:
+        space[key] = [None, *sorted(grids)]
+
+    # More than the kernel needs does no harm, and shows what shared memory does to occupancy.
+    room = target.shared_per_block - entry.resources.static_shared
+    larger = [
+        size for kib in (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192) if launch.shared < (size := kib << 10) <= room
+    ]
+    derived = any(isinstance(item, Expression) for item in spec.shared or ())
+    space["shared"] = [None if derived else launch.shared, *larger]
+    return space, swept
