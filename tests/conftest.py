@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,7 @@ def saxpy(saxpy_source):
 def shell(tmp_path, monkeypatch):
     """An IPython shell with the extension loaded."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 

@@ -33,7 +33,7 @@ class Entry:
     errors: tuple[Diagnostic, ...] = ()
     """Those of the build's diagnostics that make this kernel unfit to run."""
 
-    guarded: dict[Shape, GuardedCubin] = field(default_factory=dict)
+    guarded: dict[tuple[Shape, bool], GuardedCubin] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         """With all that a launch asks for, so that the receiver need not parse the PTX."""

@@ -24,7 +24,8 @@ class GuardedCubin:
     variables: list[Variable]
 
 
-def build_guarded(ptx: Parsed, kernel: str, shape: Shape, arch: str) -> GuardedCubin:
+def build_guarded(ptx: Parsed, kernel: str, shape: Shape, arch: str, quick: bool) -> GuardedCubin:
+    """A `quick` one is for a single run: it takes less time to build, and more to run."""
     guarded = guards.guard(ptx.module, kernel, *shape)
-    output = run_ptxas(to_text(guarded.module), arch)
+    output = run_ptxas(to_text(guarded.module), arch, ["-Xptxas=-O1"] * quick)
     return GuardedCubin(output.cubin, output.log, guarded.spans, list(guarded.module.variables.values()))

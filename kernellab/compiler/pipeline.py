@@ -23,18 +23,24 @@ from kernellab.ptx import parse, tree
 from kernellab.ptx.parser import Parsed
 from kernellab.targets import capability
 
+Signatures = dict[str, tuple[Parameter, ...]]
+
+_PLAIN_TYPES = frozenset(
+    {"const", "unsigned", "signed", "void", "bool", "char", "short", "int", "long", "float", "double", "size_t"}
+)
 _LINE_INFO = ("-lineinfo", "--generate-line-info", "-G", "--device-debug")
 _INT128 = ("--device-int128", "-device-int128")
 _READS_FILES = ("-include", "--pre-include", "--options-file", "-optf", "--use-pch", "-use-pch")
 _LIBRARY_VARIABLES = ("$", "__", "_ZZ", "cuda::", "thrust::", "cub::", "cooperative_groups::")
 
 
-def build(request: Request) -> Build:
+def build(request: Request, known: Signatures | None = None) -> Build:
+    """With `known` signatures, the second compilation, which finds them, may be left out."""
     tools = toolchain()
     if capability(request.arch) not in tools.architectures:
         targets = ", ".join(f"sm_{number}" for number in tools.architectures if number >= 75)
         raise CompileError.saying(f"{tools.name} cannot build for {request.arch}, only for {targets}", "option")
-    return _from_ptx(request) if request.source.is_ptx else _from_cuda(request)
+    return _from_ptx(request) if request.source.is_ptx else _from_cuda(request, known)
 
 
 def retarget(original: Build, arch: str) -> Build:
@@ -72,7 +78,19 @@ def _nvrtc(request: Request, edits: Iterable[unit.Edit], options: list[str]) -> 
     return run_nvrtc(unit.texts(request, edits), options, request.instance, cacheable=not hidden)
 
 
-def _from_cuda(request: Request) -> Build:
+def fixed_signatures(base: Build) -> Signatures | None:
+    """The build's signatures, if they are written in plain types that no constant can change."""
+    files = base.request.files
+    written = [kernel for outline in files.outlines.values() for kernel in outline.kernels]
+    words = {word for kernel in written for item in kernel.arguments for word in re.findall(r"\w+", item.ctype)}
+    as_written = {kernel.name: [item.name for item in kernel.arguments] for kernel in written}
+    compiled = {entry.name: [item.name for item in entry.parameters] for entry in base.entries}
+    if as_written != compiled or len(written) != len(base.entries) or not words <= _PLAIN_TYPES - files.constants:
+        return None
+    return {entry.symbol: entry.parameters for entry in base.entries}
+
+
+def _from_cuda(request: Request, known: Signatures | None) -> Build:
     outlines = request.files.outlines.items()
     written = [(name, kernel) for name, outline in outlines for kernel in outline.kernels if kernel.template]
     # A marker beside each template shows whether the preprocessor kept it.
@@ -82,14 +100,22 @@ def _from_cuda(request: Request) -> Build:
     ]
     lines = [] if set(request.options) & set(_LINE_INFO) else ["-lineinfo"]
     with ThreadPoolExecutor(1) as pool:
-        reflected = pool.submit(to_ptx, request, markers, debug=True)
+        reflected = None if known else pool.submit(to_ptx, request, markers, debug=True)
         output = _nvrtc(request, (), [f"-arch={request.arch}", "--ptxas-options=-v", *lines, *request.options])
         _checked(output, request)
-        debug = _checked(reflected.result(), request).ptx
-    templates = tuple(kernel for number, (_, kernel) in enumerate(written) if f"__kl_template_{number}_" in debug)
     # Folders say where this machine keeps its headers, and the PTX is shown and shared.
     ptx = re.sub(rf'(?m)^(\s*\.file\s+\d+\s+")(?!{unit.ROOT})[^"\n]*/', r"\1", output.ptx)
-    return _assemble(request, replace(output, ptx=ptx), parse(ptx), DebugInfo(debug), templates)
+    module = parse(ptx)
+    has_variables = any(item.space != "shared" for item in module.variables.values())
+    if (
+        known
+        and not has_variables
+        and {name for name, item in module.functions.items() if item.is_kernel} == set(known)
+    ):
+        return _assemble(request, replace(output, ptx=ptx), module, DebugInfo("", known), ())
+    debug = _checked(reflected.result() if reflected else to_ptx(request, markers, debug=True), request).ptx
+    templates = tuple(kernel for number, (_, kernel) in enumerate(written) if f"__kl_template_{number}_" in debug)
+    return _assemble(request, replace(output, ptx=ptx), module, DebugInfo(debug), templates)
 
 
 def _from_ptx(request: Request) -> Build:

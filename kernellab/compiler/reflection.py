@@ -40,7 +40,8 @@ def from_declaration(variable: Variable) -> CType:
 
 
 class DebugInfo:
-    def __init__(self, debug_ptx: str) -> None:
+    def __init__(self, debug_ptx: str, known: dict[str, tuple[Parameter, ...]] | None = None) -> None:
+        self.known = known or {}
         self.dies = dwarf.entries(debug_ptx)
         self.open: set[int] = set()
         self.symbols: dict[str, Die] = {}
@@ -66,6 +67,8 @@ class DebugInfo:
 
     def parameters(self, symbol: str, declared: tuple[Variable, ...]) -> tuple[Parameter, ...] | None:
         """None if the compiler described other parameters than the PTX has."""
+        if symbol in self.known:
+            return self.known[symbol]
         function = self.symbols.get(symbol, Die(0, {}))
         dies = [die for die in function.children if die.tag == Tag.PARAMETER]
         if len(dies) != len(declared):

@@ -42,14 +42,18 @@ class Program:
         self._constants: dict[tuple[Build, str, str], int | None] = {}
         self._lookups: dict[str, _Lookup] = {}
         self._check_names(self.defines, frozenset(expression_names))
+        self._signatures: pipeline.Signatures | None = None
         self.base = self.build(self._request(self.defines, None))
+        self._signatures = pipeline.fixed_signatures(self.base)
         self.templates = {template.name: template for template in self.base.templates}
 
     def build(self, request: Request) -> Build:
         if request not in self._builds:
             with self._building.setdefault(request, threading.Lock()):
                 if request not in self._builds:
-                    self._builds[request] = replace(workers.maybe(pipeline.build, request), request=request)
+                    self._builds[request] = replace(
+                        workers.maybe(pipeline.build, request, self._signatures), request=request
+                    )
         return self._builds[request]
 
     @property

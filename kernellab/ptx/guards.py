@@ -1,7 +1,7 @@
 """Rewrites a kernel so that a bad access, a failed assertion or a request to stop ends it without ending the context.
 
-A thread that is about to make a bad access reports it and exits. Where others could then wait for it for ever, at a
-counted barrier or a matrix instruction, it skips the access instead, and reports when it ends or at a loop's next poll.
+A bad access is skipped, and the thread remembers its first. It reports that when it ends, or at a loop's next poll.
+Running on keeps counted barriers and matrix instructions whole; a kernel that has none may exit at once instead.
 
 The host fills a constant table of 64-bit words: the report's address, the address of a list of every (start, size,
 writable) that an untraced pointer may be in, and then a (start, size) for each of `Guarded.spans`.
@@ -195,7 +195,7 @@ class _Rewriter:
             for site in sites
             if (check := self.result.checks[site - 1]).instruction is instruction
         )
-        if sites and not self.result.may_exit:
+        if sites and not all(self.exits(self.result.checks[site - 1]) for site in sites):
             flags = [f"%kl_ok{site}" for site in sites] + ([spell(instruction.guard)] if instruction.guard else [])
             before += "".join(
                 f"and.pred %kl_p, {'%kl_p' if at else flags[0]}, {flag};" for at, flag in enumerate(flags[1:])
@@ -238,6 +238,10 @@ class _Rewriter:
             setp.eq.u32 %kl_p, %kl_w, 0; @%kl_p bra $kl_on{site};
             mov.u32 %kl_site, {site}; mov.u64 %kl_late, {LATE}; bra $kl_exit; $kl_on{site}:"""
 
+    def exits(self, check: Check) -> bool:
+        """A guard on each of many loads keeps ptxas from merging them, and a branch keeps one from starting early."""
+        return self.result.may_exit and len(check.members) > 2
+
     def test(self, site: int, check: Check) -> str:
         """Sets the site's flag. In %kl_a is the lowest address, and in %kl_e the bytes from there."""
         (instruction, access, _), ok = check.members[0], f"%kl_ok{site}"
@@ -266,9 +270,7 @@ class _Rewriter:
         text += f"sub.s64 %kl_b, {'%kl_b' if check.is_relative else '%kl_a'}, {min(distances)};"
         if not size:  # blame the matrix's last byte
             text += "add.u64 %kl_c, %kl_b, %kl_e; sub.u64 %kl_b, %kl_c, 1;"
-        if self.result.may_exit:
-            return f"{text} @%kl_p mov.u32 %kl_site, {site}; @%kl_p mov.b64 %kl_value, %kl_b; @%kl_p bra $kl_exit;"
-        text += self.remember(site, "%kl_b", "@%kl_p")
+        text += self.remember(site, "%kl_b", "@%kl_p") + "@%kl_p bra $kl_exit;" * self.exits(check)
         if instruction.opcode in _COLLECTIVE:  # all of a warp has to take part, or none
             text += (
                 f"activemask.b32 %kl_w; vote.sync.all.pred {ok}, {ok}, %kl_w; setp.eq.and.u32 {ok}, %kl_w, -1, {ok};"

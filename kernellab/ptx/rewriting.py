@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from kernellab.ptx.parser import parse
 from kernellab.ptx.tree import (
@@ -25,7 +26,12 @@ _OLDEST_VERSION = (6, 3)  # for activemask
 
 def statements(text: str) -> list[Statement]:
     """Statements to insert. They have line 0, which is how later rewrites know that they are not the user's."""
-    body = parse(f".func f() {{ {text} }}").functions["f"].body or ()
+    return [statement for piece in text.split(";") if piece.strip() for statement in _statement(piece.strip())]
+
+
+@lru_cache(maxsize=4096)  # most are the same from one access to the next
+def _statement(text: str) -> list[Statement]:
+    body = parse(f".func f() {{ {text}; }}").functions["f"].body or ()
     return [replace(item, line=0) if isinstance(item, Instruction) else item for item in body]
 
 

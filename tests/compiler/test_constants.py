@@ -75,3 +75,12 @@ def test_a_name_that_occurs_nowhere_is_an_error():
 def test_a_value_cannot_reach_beyond_its_place(value):
     with pytest.raises(kl.LaunchError, match="TILE"):
         kl.compile("const int TILE = 4;", defines={"TILE": value})
+
+
+@pytest.mark.parametrize(
+    "declaration", ["#define T float", "#if WIDE\nusing T = double;\n#else\nusing T = float;\n#endif"]
+)
+def test_a_variants_signature_follows_its_constants(declaration):
+    kernel = kl.compile(f'{declaration}\nextern "C" __global__ void k(T* x) {{}}').k[1, 1]
+    with pytest.raises(kl.ArgumentError, match="needs float64"):
+        kernel.configure(defines={"WIDE": 1} if "WIDE" in declaration else {"T": "double"}).plan(np.zeros(1, "float32"))

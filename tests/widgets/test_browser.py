@@ -53,7 +53,7 @@ def server(tmp_path, saxpy_source):
 def test_run_move_sweep_stop_save_and_reopen(server, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     expect = playwright.expect
-    expect.set_options(timeout=90_000)
+    expect.set_options(timeout=25_000)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())
         page = browser.new_page(viewport={"width": 1400, "height": 1000})

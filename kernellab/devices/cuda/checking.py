@@ -51,20 +51,22 @@ def shares_code_addresses(build: Build, entry: Entry) -> bool:
     return entry.uses_code_addresses and sum(other.uses_code_addresses for other in build.entries) > 1
 
 
-def guarded_cubin(launch: Launch) -> GuardedCubin:
-    entry, shape = launch.entry, shape_of(launch)
-    if shape not in entry.guarded:
-        entry.guarded[shape] = workers.maybe(build_guarded, entry.parsed, entry.symbol, shape, launch.build.arch)
-    return entry.guarded[shape]
+def guarded_cubin(launch: Launch, *, quick: bool) -> GuardedCubin:
+    entry, shape, arch = launch.entry, shape_of(launch), launch.build.arch
+    if (shape, quick) not in entry.guarded:
+        entry.guarded[shape, quick] = workers.maybe(build_guarded, entry.parsed, entry.symbol, shape, arch, quick)
+    return entry.guarded[shape, quick]
 
 
 class CheckedCopy:
-    def __init__(self, original: Cubin, launch: Launch, rewritten: Module | None = None) -> None:
+    def __init__(
+        self, original: Cubin, launch: Launch, rewritten: Module | None = None, *, quick: bool = False
+    ) -> None:
         self.original, self._ptx = original, launch.build.parsed if rewritten is None else Parsed("", rewritten)
         self.guarded = (
-            guarded_cubin(launch)
+            guarded_cubin(launch, quick=quick)
             if rewritten is None
-            else build_guarded(self._ptx, launch.entry.symbol, shape_of(launch), launch.build.arch)
+            else build_guarded(self._ptx, launch.entry.symbol, shape_of(launch), launch.build.arch, quick)
         )
         if not self.guarded.cubin:
             raise CannotCheck(next(iter(self.guarded.log.strip().splitlines()), "it does not assemble"))

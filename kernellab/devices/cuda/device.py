@@ -71,7 +71,7 @@ class CudaDevice:
 
     def get_ready(self, launch: Launch) -> None:
         if launch.spec.checked is not False:
-            guarded_cubin(launch)
+            guarded_cubin(launch, quick=True)
 
     def function_rehearsal(
         self, function: Callable[..., object], args: Sequence[Any], *, cold: bool, restore: bool

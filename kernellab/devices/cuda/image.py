@@ -84,11 +84,11 @@ class CudaImage:
             elif prints:
                 call(cu.cuStreamSynchronize, stream)
 
-    def _checked_copy(self, launch: Launch) -> CheckedCopy:
-        key = (launch.entry.symbol, shape_of(launch))
+    def _checked_copy(self, launch: Launch, quick: bool) -> CheckedCopy:
+        key = (launch.entry.symbol, shape_of(launch), quick)
         if key not in self._copies:
             try:
-                self._copies[key] = CheckedCopy(self.cubin, launch)
+                self._copies[key] = CheckedCopy(self.cubin, launch, quick=quick)
             except CannotCheck as reason:
                 self._copies[key] = reason
         if isinstance(copy := self._copies[key], CannotCheck):
@@ -96,7 +96,13 @@ class CudaImage:
         return copy
 
     def _ran_checked(
-        self, launch: Launch, stream: int, addresses: Mapping[ArrayArgument, int], timeout: float | None
+        self,
+        launch: Launch,
+        stream: int,
+        addresses: Mapping[ArrayArgument, int],
+        timeout: float | None,
+        *,
+        quick: bool = False,
     ) -> bool:
         try:
             if not launch.spec.always_checked and shares_code_addresses(self.build, launch.entry):
@@ -104,7 +110,7 @@ class CudaImage:
                     "its module's kernels may hand each other function pointers, which suit only one copy"
                 )
             with self._lock:
-                self._checked_copy(launch).run(launch, stream, addresses, timeout)
+                self._checked_copy(launch, quick).run(launch, stream, addresses, timeout)
         except CannotCheck as reason:
             if launch.spec.always_checked:
                 raise _unchecked(launch, reason) from None
@@ -160,10 +166,11 @@ class CudaImage:
             def checked_run(timeout: float | None, again: bool) -> float:
                 is_new = fingerprint(launch) not in history.rehearsed
                 wanted = launch.spec.checked is not False and (is_new or again or launch.spec.always_checked)
-                with suppress(CannotCheck):  # building the copy is no part of the time
-                    _ = wanted and self._checked_copy(launch)
+                if wanted:
+                    with suppress(CannotCheck):  # building the copy is no part of the time
+                        self._checked_copy(launch, quick=True)
                 start = time.perf_counter()
-                if wanted and self._ran_checked(launch, loan.stream, loan.addresses, timeout):
+                if wanted and self._ran_checked(launch, loan.stream, loan.addresses, timeout, quick=True):
                     history.rehearsed.add(fingerprint(launch))
                 elif again:
                     queue()
