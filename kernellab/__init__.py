@@ -8,6 +8,7 @@ from kernellab.analysis.profile import Profile
 from kernellab.analysis.report import Finding, Report
 from kernellab.compiler.datatypes import Parameter
 from kernellab.compiler.logs import Resources
+from kernellab.context import VERSION as __version__
 from kernellab.devices import device
 from kernellab.errors import (
     ArgumentError,
@@ -26,8 +27,6 @@ from kernellab.measure.comparison import Comparison, Scaling, compare, scaling
 from kernellab.measure.occupancy import Occupancy, occupancy
 from kernellab.measure.timing import Timing, time
 from kernellab.measure.tuning import Sweep
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
@@ -51,6 +50,7 @@ __all__ = [
     "Sweep",
     "Timing",
     "UnsupportedError",
+    "__version__",
     "compare",
     "compile",
     "device",

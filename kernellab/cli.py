@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import os
 import platform
 import sys
 import warnings
@@ -29,6 +30,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     demo.add_argument("-o", "--output", type=Path, default=Path("occupancy.png"), help="the plot (%(default)s)")
     demo.set_defaults(run=_demo)
     commands.add_parser("doctor", help="say what was found, and how to fix what is missing").set_defaults(run=_doctor)
+    run = commands.add_parser("run", help="run a notebook without a browser")
+    run.add_argument("-o", "--output", type=Path, metavar="OUT.ipynb", help="save it with its new outputs")
+    run.add_argument("--html", type=Path, metavar="OUT.html", help="save it as a page that needs no network")
+    run.add_argument("--force", action="store_true", help="allow an output to replace the notebook")
+    verify = commands.add_parser("verify", help="measure a notebook's saved timings again")
+    verify.add_argument("--tolerance", type=float, default=0.25, help="the slowdown that fails, as a fraction (0.25)")
+    share = commands.add_parser("share", help="write a folder that others can run a notebook from")
+    share.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    share.add_argument("--force", action="store_true", help="write into a folder that is not empty")
+    for command, function in ((run, _run), (verify, _verify), (share, _share)):
+        command.add_argument("notebook", type=Path, metavar="NOTEBOOK")
+        command.set_defaults(run=function)
     arguments = parser.parse_args(argv)
     try:
         return arguments.run(arguments)
@@ -37,12 +50,48 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
+def _run(arguments: argparse.Namespace) -> int:
+    import nbformat
+
+    from kernellab.sharing import page, running
+
+    notebook = running.read(arguments.notebook)
+    for path in (arguments.output, arguments.html):
+        running.check_output(path, arguments.notebook, force=arguments.force)
+    notebook, failure = running.execute(notebook, arguments.notebook)
+    if arguments.output and not (failure and arguments.output.resolve() == arguments.notebook.resolve()):
+        nbformat.write(notebook, arguments.output)
+    if arguments.html:
+        arguments.html.write_text(page.to_html(notebook, arguments.notebook), "utf-8")
+    if failure:
+        raise KernelLabError(failure)
+    print(f"Every cell of {arguments.notebook.name} ran.")
+    return 0
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    from kernellab.sharing.verifying import verify
+
+    if not arguments.tolerance >= 0:
+        raise KernelLabError(f"--tolerance is a fraction from 0, such as 0.25, not {arguments.tolerance}.")
+    return 0 if verify(arguments.notebook, arguments.tolerance) else 1
+
+
+def _share(arguments: argparse.Namespace) -> int:
+    from kernellab.sharing.bundle import share
+
+    share(arguments.notebook, arguments.output, force=arguments.force)
+    print(f"{arguments.output} is ready to push.")
+    return 0
+
+
 def _demo(arguments: argparse.Namespace) -> int:
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
     if arguments.output.suffix not in (".png", ".svg", ".pdf"):
         raise KernelLabError(f"the plot's name must end in .png, .svg or .pdf, not {arguments.output.name!r}")
+    os.environ.setdefault("KERNELLAB_JOURNAL", "off")  # a demo leaves only its plot behind
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     shell.run_line_magic("load_ext", "kernellab")
     cell = "%%cuda_kernel --size n\n" + Path(__file__).with_name("demo.cu").read_text()

@@ -1,10 +1,14 @@
 """Notebooks in a real Jupyter kernel."""
 
+import shutil
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+
+from kernellab.sharing import running
+from kernellab.sharing.verifying import saved_results
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
@@ -16,11 +20,17 @@ def execute(notebook, folder, **options):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_from_top_to_bottom(path, device, tmp_path):
-    cells = execute(nbformat.read(path, 4), tmp_path).cells
-    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+def test_a_notebook_runs_and_shows_each_of_its_timings(path, device, tmp_path):
+    shutil.copy(path.with_name("kernellab.jsonl"), tmp_path)
+    saved = running.read(path)
+    notebook, failure = running.execute(saved, tmp_path / path.name)
+    assert failure is None
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if output.get("name") == "stderr"]
-    assert any("text/html" in output.get("data", {}) for output in outputs)
+    assert not [output for output in outputs if "unmeasured" in output.get("data", {}).get("text/plain", "")]
+    results = saved_results(notebook)
+    assert results.keys() == saved_results(saved).keys()
+    assert {result["origin"] for result in results.values()} == {"recorded" if device.kind == "cpu" else "measured"}
 
 
 def test_printf_and_errors_appear_in_their_own_cells(device, tmp_path):

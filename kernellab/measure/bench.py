@@ -211,7 +211,12 @@ class Bench:
         if device().why_untimed or trial.source == "recorded" or trial.status == "unmeasured":
             return None
         try:
-            row = timing.journal_row(self.key(trial.point), self.spec.name, trial.timing)
+            row = timing.journal_row(
+                self.key(trial.point),
+                self.spec.name,
+                trial.timing,
+                keys.source_hash(self.instance.program.request.files),
+            )
         except LaunchError:
             return None
         facts = {"registers": trial.registers, "occupancy": trial.occupancy, "check": self.verifier.signature}

@@ -26,10 +26,14 @@ def verdict(baseline: Timing | None, other: Timing | None) -> str:
         return "unmeasured"
     if baseline.device != other.device:
         return "other GPU"
-    margin = max(math.hypot(baseline.noise or 0, other.noise or 0), _LEAST_DIFFERENCE) * baseline.median_us
-    if abs(other.median_us - baseline.median_us) <= max(margin, _LEAST_DIFFERENCE_US):
+    return judge(baseline.median_us, baseline.noise or 0, other.median_us, other.noise or 0)
+
+
+def judge(baseline_us: float, baseline_noise: float, other_us: float, other_noise: float) -> str:
+    margin = max(math.hypot(baseline_noise, other_noise), _LEAST_DIFFERENCE) * baseline_us
+    if abs(other_us - baseline_us) <= max(margin, _LEAST_DIFFERENCE_US):
         return "same"
-    return "faster" if other.median_us < baseline.median_us else "slower"
+    return "faster" if other_us < baseline_us else "slower"
 
 
 def _facts(timing: Timing) -> dict[str, Any]:
@@ -66,7 +70,10 @@ class Comparison(Displayed):
         return pd.DataFrame(row | _facts(self.timings[row["label"]]) for row in rows)  # type: ignore[index]
 
     def plot(self) -> Figure:
-        return view.bars_figure(self._bars())
+        return self._stamped(view.bars_figure(self._bars()))
+
+    def _results(self) -> list[dict[str, Any]]:
+        return [result for label, timing in self.timings.items() for result in timing.saved(label)]
 
     def _text(self) -> str:
         return view.bars_text(self._bars())
@@ -100,7 +107,16 @@ class Scaling(Displayed):
         )
 
     def plot(self) -> Figure:
-        return view.scaling_figure(self.timings)
+        return self._stamped(view.scaling_figure(self.timings))
+
+    def _results(self) -> list[dict[str, Any]]:
+        series = self.timings.items()
+        return [
+            result
+            for label, found in series
+            for size, item in found.items()
+            for result in item.saved(f"{label} at {size}")
+        ]
 
     def _text(self) -> str:
         return view.scaling_text(self.timings)

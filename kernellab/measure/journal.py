@@ -8,12 +8,12 @@ import math
 import os
 import re
 import threading
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kernellab.context import notebook
+from kernellab.context import note_use, notebook
 from kernellab.errors import warn
 
 VERSION = 1
@@ -31,6 +31,10 @@ class Row:
     arch: str
     sm_count: int
     compiler: str
+    driver: str = ""
+    kernellab: str = ""
+    source: str = ""
+    """A hash of the source and its headers."""
     status: str = "ok"
     median_us: float | None = None
     noise: float | None = None
@@ -42,6 +46,9 @@ class Row:
     """How the output was verified."""
     message: str = ""
     date: str
+
+    def with_message(self, message: str) -> Row:
+        return replace(self, message=message)
 
     def line(self) -> bytes:
         values = {"v": VERSION} | asdict(self)
@@ -59,7 +66,19 @@ def _parse(line: bytes) -> Row | None:
     try:
         values = json.loads(line)
         row = Row(**{item.name: values[item.name] for item in fields(Row) if item.name in values})
-        texts = (row.key, row.kernel, row.gpu, row.arch, row.compiler, row.check, row.message, row.date)
+        texts = (
+            row.key,
+            row.kernel,
+            row.gpu,
+            row.arch,
+            row.compiler,
+            row.check,
+            row.message,
+            row.date,
+            row.driver,
+            row.kernellab,
+            row.source,
+        )
         numbers = (row.sm_count, row.runs, row.registers or 0, row.occupancy or 0, *row.quantiles_us)
         timed = _is_number(row.median_us) and _is_number(row.noise) and row.median_us and all(row.quantiles_us or [0])
         sound = all(isinstance(text, str) for text in texts) and all(map(_is_number, numbers))
@@ -122,6 +141,7 @@ class Journal:
 
     def rows(self, key: str) -> list[Row]:
         """Newest first."""
+        note_use("key", key)
         with self._lock:
             self._refresh()
             parsed = [_parse(line) for line in reversed(self._lines.get(key, ()))]

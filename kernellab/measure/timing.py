@@ -15,9 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernellab.compiler.toolchain import toolchain
+from kernellab.context import VERSION
 from kernellab.devices import device
 from kernellab.devices.instance import Instance
 from kernellab.devices.protocol import Sampler
+from kernellab.devices.survey import survey
 from kernellab.errors import LaunchError
 from kernellab.launch import expressions
 from kernellab.launch.plan import Launch
@@ -91,7 +93,7 @@ class Timing(Displayed):
     label: str | None = None
     notes: tuple[str, ...] = field(default=())
     row: journal.Row | None = None
-    """Where a recorded timing is from. Its samples are then evenly spaced quantiles of the original ones."""
+    """Where and when it was measured. A recorded timing's samples are evenly spaced quantiles of the original ones."""
 
     @classmethod
     def recorded(cls, row: journal.Row, title: str, options: Options) -> Timing:
@@ -120,9 +122,25 @@ class Timing(Displayed):
     def flop_per_s(self) -> float | None:
         return self.flops / self.median_us * 1e6 if self.median_us and self.flops is not None else None
 
+    @property
+    def stamp(self) -> str:
+        """Its provenance in brief."""
+        row = self.row
+        return f"{row.date[:10]}, driver {row.driver}, {row.compiler}, kernellab {row.kernellab}" if row else ""
+
+    def saved(self, name: str) -> list[dict[str, Any]]:
+        """What a notebook keeps of it."""
+        if self.row is None:
+            return []
+        kept = ("key", "gpu", "arch", "driver", "compiler", "kernellab", "source", "date", "median_us", "noise")
+        return [{"name": name, "origin": self.source, **{field: getattr(self.row, field) for field in kept}}]
+
+    def _results(self) -> list[dict[str, Any]]:
+        return self.saved(self.title.partition("[")[0])
+
     def plot(self) -> Figure:
         """A histogram of the samples."""
-        return view.figure(self)
+        return self._stamped(view.figure(self))
 
     def _text(self) -> str:
         return view.text(self)
@@ -173,10 +191,11 @@ def compiler() -> str:
     return toolchain().name
 
 
-def journal_row(key: str, name: str, timing: Timing | None) -> journal.Row:
+def journal_row(key: str, name: str, timing: Timing | None, source: str = "") -> journal.Row:
     chosen = device()
     date = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    where = {"gpu": chosen.name, "arch": chosen.arch, "compiler": compiler()}
+    where = {"gpu": chosen.name, "arch": chosen.arch, "compiler": compiler(), "kernellab": VERSION, "source": source}
+    where["driver"] = "CUDA {}.{}".format(*survey().driver or (0, 0))
     row = journal.Row(key=key, kernel=name[:80], sm_count=chosen.target.sm_count, date=date, **where)  # type: ignore[arg-type]
     if timing is None:
         return row
@@ -222,10 +241,14 @@ def time_launch(instance: Instance, launch: Launch, options: Options) -> Timing:
     with gpu_turn, image.rehearsal(launch, cold=options.cache == "cold", restore=options.restore) as rehearsal:
         rehearsal.check(launch.spec.timeout)
         result = measured(launch, options, sample(rehearsal.sample, _seconds(options)))
+    row = journal_row(key, launch.spec.name, result, keys.source_hash(instance.program.request.files))
+    return _kept(result, replace(row, registers=launch.entry.resources.registers, occupancy=of_launch(launch).fraction))
+
+
+def _kept(result: Timing, row: journal.Row) -> Timing:
     if found := journal.current():
-        used = {"registers": launch.entry.resources.registers, "occupancy": of_launch(launch).fraction}
-        found.append(replace(journal_row(key, launch.spec.name, result), **used))  # type: ignore[arg-type]
-    return result
+        found.append(row)
+    return replace(result, row=row)
 
 
 def time(function: Callable[..., object], /, *args: Any, **options: Any) -> Timing:
@@ -248,6 +271,4 @@ def time(function: Callable[..., object], /, *args: Any, **options: Any) -> Timi
         device().function_rehearsal(function, args, cold=chosen.cache == "cold", restore=chosen.restore) as take,
     ):
         result = _result(name, None, chosen, sample(take, _seconds(chosen)))
-    if found := journal.current():
-        found.append(journal_row(key, name, result))
-    return result
+    return _kept(result, journal_row(key, name, result))

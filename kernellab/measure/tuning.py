@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from kernellab.compiler import workers
@@ -50,7 +50,7 @@ class Local:
         """Variants compile on all cores while earlier ones are measured."""
         bench, chosen, best_us = self.bench, device(), math.inf
         variants = {repr(bench.settings(point).get("defines")) for point in points}
-        count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS, len(variants))
+        count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS if not chosen.why_untimed else 2, len(variants))
         pool = ThreadPoolExecutor(max(count, 1), "kernellab-compile", chosen.adopt_thread)
         ahead: deque[tuple[Point, Future[Launch | Trial]]] = deque()
         rest = iter(points)
@@ -80,7 +80,8 @@ class Sweep(Displayed, Generic[KernelT]):
     interrupted: bool = False
 
     def add(self, trial: Trial, row: journal.Row | None = None) -> None:
-        self._trials[repr(trial.point)] = trial
+        stamped = replace(trial.timing, row=row) if trial.timing and row else trial.timing
+        self._trials[repr(trial.point)] = replace(trial, timing=stamped)
         if row is not None and (found := journal.current()):
             found.append(row)
 
@@ -183,13 +184,17 @@ class Sweep(Displayed, Generic[KernelT]):
 
     def plot(self) -> Figure:
         """Time against each key, or a heat map when there are two."""
-        return view.figure(self.summary())
+        return self._stamped(view.figure(self.summary()))
+
+    def _results(self) -> list[dict[str, Any]]:
+        name = f"{self.bench.spec.name}, the best"
+        return [result for item in self.ranked[:1] if item.timing for result in item.timing.saved(name)]
 
     def _text(self) -> str:
         return view.text(self.summary())
 
     def _html(self) -> str:
-        return view.html(self.summary())
+        return view.html(self.summary(), next((item.timing.stamp for item in self.ranked if item.timing), ""))
 
 
 def choose_points(bench: Bench, strategy: str, budget: int | None, seed: int) -> list[Point]:

@@ -13,6 +13,7 @@ import jinja2
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PROVENANCE_VERSION = 1
 _DPI = 96
 _SHARPNESS = 2  # pixels drawn for each one shown, for dense screens
 
@@ -31,6 +32,21 @@ class Displayed:
     def _figure(self) -> Figure | None:
         return None
 
+    def _results(self) -> list[dict[str, Any]]:
+        """The timings in it, with their provenance."""
+        return []
+
+    def _stamped(self, figure: Figure) -> Figure:
+        """A figure that carries the results, and says in brief where they are from."""
+        figure.saved_metadata = saved_metadata(self._results())  # type: ignore[attr-defined]
+        for first in self._results()[:1]:
+            text = "{date:.10}, driver {driver}, {compiler}, kernellab {kernellab}".format(**first)
+            figure.text(0.995, 0.01, text, ha="right", fontsize=6.5, color="#6b7280", parse_math=False)
+        return figure
+
+    def _repr_mimebundle_(self, **options: object) -> tuple[dict[str, str], dict[str, Any]]:
+        return {"text/plain": self._text()}, saved_metadata(self._results())
+
     def __repr__(self) -> str:
         return self._text()
 
@@ -41,6 +57,10 @@ class Displayed:
         if (figure := self._figure()) is None:
             return None
         return base64.b64encode(png(figure)).decode(), {"width": round(figure.get_figwidth() * _DPI)}
+
+
+def saved_metadata(results: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"kernellab": {"version": PROVENANCE_VERSION, "results": results}} if results else {}
 
 
 def png(figure: Figure) -> bytes:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernellab.views.display import png
 
@@ -24,8 +25,12 @@ def _figure_type() -> type[Figure]:
     class ShownFigure(Figure):
         """IPython draws a plain Figure only once pyplot has set it up."""
 
-        def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-            return png(self), {"width": round(self.get_figwidth() * 96)}
+        def _repr_mimebundle_(self, **options: object) -> tuple[dict[str, str], dict[str, Any]]:
+            data = {"image/png": base64.b64encode(png(self)).decode(), "text/plain": self.get_suptitle()}
+            return data, {
+                "image/png": {"width": round(self.get_figwidth() * 96)},
+                **getattr(self, "saved_metadata", {}),
+            }
 
     return ShownFigure
 

@@ -95,9 +95,11 @@ def text(summary: Summary) -> str:
     return "\n".join([_headline(summary), _counts(summary), *table, *_failures(summary), *summary.notes])
 
 
-def html(summary: Summary) -> str:
+def html(summary: Summary, stamp: str) -> str:
     values = {"rows": _rows(summary), "failures": _failures(summary), "notes": summary.notes}
-    return render("sweep.html", headline=_headline(summary), counts=_counts(summary), **values)
+    return render(
+        "sweep.html", headline=_headline(summary), counts=_counts(summary) + f" ({stamp})" * bool(stamp), **values
+    )
 
 
 def values_of(marks: Sequence[Mark], key: str) -> list[Any]:

@@ -25,6 +25,8 @@ class Timed(Protocol):
     @property
     def samples_us(self) -> Sequence[float]: ...
     @property
+    def stamp(self) -> str: ...
+    @property
     def runs(self) -> int: ...
     @property
     def median_us(self) -> float | None: ...
@@ -98,7 +100,12 @@ def html(timing: Timed) -> str:
         found = _histogram(timing.samples_us)
         bars = [-(-30 * count // max(found.counts)) for count in found.counts]
         ends = (duration(max(found.edges[0], 0)), duration(found.edges[-1]))
-    values = {"name": _name(timing), "headline": headline(timing), "origin": _origin(timing), "notes": timing.notes}
+    values = {
+        "name": _name(timing),
+        "headline": headline(timing),
+        "origin": _origin(timing) + f" ({timing.stamp})" * bool(timing.stamp),
+        "notes": timing.notes,
+    }
     return render("timing.html", bars=bars, ends=ends, **values)
 
 

@@ -22,8 +22,8 @@ from kernellab.launch.geometry import show
 from kernellab.launch.plan import Launch
 from kernellab.measure import occupancy, tuning
 from kernellab.measure.bench import Trial
-from kernellab.measure.space import Point
-from kernellab.views.display import byte_size, duration
+from kernellab.measure.space import Point, Space
+from kernellab.views.display import byte_size, duration, saved_metadata
 from kernellab.views.lab import WIDTH_PIXELS, Picture, Scene
 from kernellab.views.sweep import label, spelled
 from kernellab.widgets.background import Background
@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 _MOST_POINTS = 5000  # to look for in the journal, or to sweep; a larger space is sampled
 _MOST_VALUES = 1024
 _REDRAW_SECONDS = 0.3
+
+
+def _listed(space: Space) -> list[Point]:
+    return list(itertools.islice(space.points("grid" if space.size <= _MOST_POINTS else "random", 0), _MOST_POINTS))
 
 
 class Lab:
@@ -51,7 +55,7 @@ class Lab:
         self._lock, self._stop, self._quiet = threading.RLock(), threading.Event(), False
         self._background = Background(self._show_error)
         self._build_controls()
-        for point in self._sweep_points(self._point):
+        for point in _listed(self._bench.space):
             if (trial := self._bench.recall(point)) is not None:
                 sweep.add(trial)
         self._start = self._visit(self._point)
@@ -100,7 +104,9 @@ class Lab:
 
     def _bundle(self) -> tuple[dict[str, str], dict[str, Any]]:
         data = {"image/png": base64.b64encode(self._png).decode(), "text/plain": repr(self)}
-        return data, {"image/png": {"width": WIDTH_PIXELS}}
+        start = (self.sweep.find(self._start.point) or self._start).timing
+        results = start.saved(f"{self._bench.spec.name}, as the lab opens") if start else []
+        return data, {"image/png": {"width": WIDTH_PIXELS}, **saved_metadata(results)}
 
     # Controls.
 
@@ -192,7 +198,7 @@ class Lab:
             self._bench.space,
             axes={key: values if key in self._swept else [fixed[key]] for key, values in self._axes.items()},
         )
-        return list(itertools.islice(space.points("grid" if space.size <= _MOST_POINTS else "random", 0), _MOST_POINTS))
+        return _listed(space)
 
     def _visit(self, point: Point) -> Trial:
         bench = self._bench

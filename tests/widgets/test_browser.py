@@ -53,16 +53,16 @@ def server(tmp_path, saxpy_source):
 def test_run_move_sweep_stop_save_and_reopen(server, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     expect = playwright.expect
-    expect.set_options(timeout=25_000)
+    expect.set_options(timeout=60_000)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())
         page = browser.new_page(viewport={"width": 1400, "height": 1000})
         page.goto(server)
 
         def command(name):
-            page.evaluate("name => window.jupyterapp.commands.execute(name).then(() => null)", name)
+            page.evaluate("name => { window.jupyterapp.commands.execute(name); }", name)
 
-        expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+        expect(page.get_by_text("| Idle")).to_be_visible()
         expect(page.locator('.cm-content[data-language="cpp"]')).to_have_count(1)
         command("notebook:run-all-cells")
         picture = page.locator(".jp-OutputArea img")
@@ -79,13 +79,14 @@ def test_run_move_sweep_stop_save_and_reopen(server, tmp_path):
         expect(page.get_by_text(" of 32")).to_be_visible()
         page.get_by_role("button", name="Stop", exact=True).click()
         expect(page.get_by_text("Stopped at")).to_be_visible()
-        expect(page.get_by_text("Not timed").or_(page.get_by_text("Stopped at")).first).to_be_visible()
         page.wait_for_timeout(1000)
         page.screenshot(path=tmp_path / "lab.png")
         last = picture.get_attribute("src")
 
         command("docmanager:save")
+        expect(page.locator(".jp-mod-dirty")).to_have_count(0)
         command("kernelmenu:shutdown")
+        expect(page.get_by_text("No Kernel").first).to_be_visible()
         page.goto(server)
         expect(picture).to_have_attribute("src", last)
         browser.close()

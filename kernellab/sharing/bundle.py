@@ -1,0 +1,100 @@
+"""Writes a folder that someone else can run a notebook from."""
+
+from __future__ import annotations
+
+import getpass
+import json
+import re
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from kernellab.errors import KernelLabError, warn
+from kernellab.measure import journal
+from kernellab.sharing import binder, running
+from kernellab.views.display import render
+
+_JOURNAL = "kernellab.jsonl"
+
+
+def _anonymous(value: Any, folder: Path, *, names: bool) -> Any:
+    """With the author's paths taken out of all text and, with `names`, the user's and the host's name too."""
+    if isinstance(value, dict):
+        return {
+            key: item if key.startswith("image/") else _anonymous(item, folder, names=names)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_anonymous(item, folder, names=names) for item in value]
+    if not isinstance(value, str):
+        return value
+    places = {sys.prefix: "<python>", sys.base_prefix: "<python>", str(Path.home()): "~", str(folder): "."}
+    for place in sorted(places.keys() - {"/", "/usr"}, key=len, reverse=True):
+        value = re.sub(rf"{re.escape(place)}(?![\w.-])", places[place], value)
+    for name, stand_in in {socket.gethostname(): "host", getpass.getuser(): "user"}.items() if names else ():
+        value = re.sub(rf"(?<![\w:-]){re.escape(name)}(?![\w-])", stand_in, value) if len(name) > 2 else value
+    return value
+
+
+def _cleaned(notebook: running.Notebook, folder: Path) -> running.Notebook:
+    notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    for cell in running.without_dead_parts(notebook).cells:
+        cell.source = _anonymous(cell.source, folder, names=False)
+        cell.metadata = {"tags": cell.metadata.tags} if "tags" in cell.metadata else {}
+        for output in cell.get("outputs", ()):
+            output.update(
+                {
+                    key: _anonymous(output[key], folder, names=True)
+                    for key in output.keys() & {"data", "text", "traceback", "evalue"}
+                }
+            )
+    return nbformat.from_dict(notebook)
+
+
+def _usage(notebook: running.Notebook, path: Path) -> dict[str, set[str]]:
+    """The files and journal keys that the notebook asks for, found by running it as a reader with no GPU would."""
+    used: dict[str, set[str]] = {"file": set(), "key": set()}
+    with tempfile.NamedTemporaryFile("r") as log:
+        ran, failure = running.execute(
+            notebook, path, {"KERNELLAB_DEVICE": "cpu", "KERNELLAB_USAGE": log.name}, allow_errors=True
+        )
+        for kind, value in map(json.loads, log):
+            used[kind].add(value)
+    for number, cell in enumerate(ran.cells, 1):
+        for error in (output for output in cell.get("outputs", ()) if output.output_type == "error"):
+            failure = failure or f"cell {number} fails ({error.ename}: {error.evalue[:200]})"
+    if failure:
+        warn(f"With no GPU, {failure}. A reader will see that, and the folder may lack what that cell needs.")
+    return used
+
+
+def share(path: Path, target: Path, *, force: bool = False) -> None:
+    notebook, folder = running.read(path), path.resolve().parent
+    if target.resolve() == folder:
+        raise KernelLabError(f"{target} is the notebook's own folder. Name another.")
+    if target.exists() and (not target.is_dir() or (any(target.iterdir()) and not force)):
+        raise KernelLabError(f"{target} is not an empty folder. Name another, or pass --force to write into it.")
+    used = _usage(notebook, path)
+    files: dict[str | Path, bytes] = {}
+    for file in map(Path, used["file"]):
+        if not file.is_relative_to(folder):
+            raise KernelLabError(
+                f"The notebook includes {file}, which is outside its folder. Move it in, so that it can be shared."
+            )
+        files[file.relative_to(folder)] = file.read_bytes()
+
+    source = journal.current() or journal.Journal(folder / _JOURNAL)
+    newest = {(row.key, row.gpu): row for key in sorted(used["key"]) for row in reversed(source.rows(key))}
+    rows = sorted(newest.values(), key=lambda row: row.date)
+    files[_JOURNAL] = b"".join(row.with_message(_anonymous(row.message, folder, names=True)).line() for row in rows)
+    files[path.name] = (nbformat.writes(_cleaned(notebook, folder)) + "\n").encode()
+    files["README.md"] = (
+        render("shared.md", notebook=path.name, gpus=sorted({row.gpu for row in rows})) + "\n"
+    ).encode()
+    for name, data in (files | {f"binder/{name}": data for name, data in binder.files().items()}).items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (target / name).write_bytes(data)
