@@ -41,6 +41,7 @@ class Displayed:
         figure.saved_metadata = saved_metadata(self._results())  # type: ignore[attr-defined]
         for first in self._results()[:1]:
             text = "{date:.10}, driver {driver}, {compiler}, kernellab {kernellab}".format(**first)
+            figure.set_layout_engine("constrained", rect=(0, strip := 0.13 / figure.get_figheight(), 1, 1 - strip))
             figure.text(0.995, 0.01, text, ha="right", fontsize=6.5, color="#6b7280", parse_math=False)
         return figure
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -105,4 +106,4 @@ def test_a_shared_folder_runs_in_an_environment_built_from_its_own_files(tmp_pat
     page = (shared / "out.html").read_text()
     assert "recorded on NVIDIA" in page
     assert "data:image/png" in page
-    assert "http" not in page.replace("base64", "").split("data:image")[0]
+    assert not re.search(r"""(src|href)=["']?(https?:)?//""", page)
