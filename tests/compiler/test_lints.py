@@ -18,7 +18,7 @@ def module_of(body, **options):
         ("int a[4];\nfree(a + 1);", "bad-free", "error", 4),
         ("free(c);", "bad-free", "error", 3),
         ("x[0] = 1; __syncthreads();\nn += 1;\n__syncthreads(); x[n] = 2;", "redundant-barrier", "warning", 5),
-        ("float a[32]; for (int i = 0; i < 32; ++i) a[i] = x[i];\n*x = a[n];", "local-memory", "warning", 4),
+        ("float a[99]; for (int i = 0; i < n; ++i) a[i] = x[i];\n*x = a[n / 2];", "local-memory", "warning", 4),
         ("x[1] = 0;\nx[0] = x[2] * 0.5 + x[3];", "double-literal", "warning", 4),
         ("#define SCALE 0.1\nx[0] *= SCALE;", "double-literal", "warning", 4),
     ],

@@ -178,10 +178,12 @@ def test_a_kernel_that_works_in_place_starts_from_the_users_data(saxpy, cupy):
 
 
 @pytest.mark.gpu
-def test_a_second_sweep_measures_only_its_leaders(square, journal):
-    def sources(**options):
-        return square.tune(X, X.copy(), 512, space={"block": range(32, 400, 32)}, **options).table.source.tolist()
+def test_a_second_sweep_measures_only_its_leaders(journal):
+    wait = kl.compile("__global__ void k(int n) { for (long long start = clock64(); clock64() - start < n;) {} }").k
 
-    assert set(sources()) == {"measured"}
-    assert "recorded" in sources()
-    assert set(sources(fresh=True)) == {"measured"}
+    def sources(**options):
+        return wait[1, 1].tune(1, space={"n": [1, 10_000_000, 20_000_000]}, **options).table.source.tolist()
+
+    assert sources() == ["measured"] * 3
+    assert sources() == ["measured", "recorded", "recorded"]
+    assert sources(fresh=True) == ["measured"] * 3
