@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import json
 import os
 import platform
 import sys
@@ -15,9 +16,10 @@ import numpy as np
 
 import kernellab as kl
 from kernellab.compiler import cache
+from kernellab.compiler.request import flag_defines
 from kernellab.compiler.toolchain import toolchain
 from kernellab.devices.survey import survey
-from kernellab.errors import KernelLabError, KernelLabWarning
+from kernellab.errors import Diagnostic, KernelLabError, KernelLabWarning
 
 _DEMO_SIZE = 1 << 20
 
@@ -30,6 +32,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     demo.add_argument("-o", "--output", type=Path, default=Path("occupancy.png"), help="the plot (%(default)s)")
     demo.set_defaults(run=_demo)
     commands.add_parser("doctor", help="say what was found, and how to fix what is missing").set_defaults(run=_doctor)
+    inspect = commands.add_parser("inspect", help="list a file's kernels, with their resources and warnings")
+    inspect.add_argument("file", type=Path, metavar="FILE", help="CUDA C++, host code and all, or PTX")
+    inspect.add_argument("-D", action="append", default=[], metavar="NAME=VALUE", help="set a constant")
+    inspect.add_argument("-I", action="append", default=[], metavar="DIR", help="look for headers here too")
+    inspect.add_argument("--arch", metavar="sm_XY", help="build for this architecture")
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+    inspect.set_defaults(run=_inspect)
     run = commands.add_parser("run", help="run a notebook without a browser")
     run.add_argument("-o", "--output", type=Path, metavar="OUT.ipynb", help="save it with its new outputs")
     run.add_argument("--html", type=Path, metavar="OUT.html", help="save it as a page that needs no network")
@@ -48,6 +57,36 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (KernelLabError, OSError) as error:
         print(f"kernellab: {error}", file=sys.stderr)
         return 1
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    module: kl.Module | None = None
+    problems: list[Diagnostic] = []
+    try:
+        module = kl.compile(arguments.file, defines=flag_defines(arguments.D), include=arguments.I, arch=arguments.arch)
+        for kernel in module.kernels.values():
+            kernel._compiled()
+    except KernelLabError as error:
+        if not arguments.json:
+            raise
+        module, problems = (
+            None,
+            getattr(error, "diagnostics", None) or [Diagnostic(None, "error", str(error), "option")],
+        )
+    if not arguments.json:
+        print(module)
+        return 0
+    shown = ("file", "line", "severity", "message", "code")
+    report = {
+        "file": str(arguments.file),
+        "ok": module is not None,
+        "arch": module and module._instance.program.base.arch,
+        "kernels": [row.as_json() for row in module._card().kernels] if module else [],
+        "warnings": [{key: getattr(item, key) for key in shown} for item in (module.warnings if module else ())],
+        "errors": [{key: getattr(item, key) for key in shown} for item in problems if item.severity == "error"],
+    }
+    print(json.dumps(report, indent=2))
+    return 0 if module else 1
 
 
 def _run(arguments: argparse.Namespace) -> int:

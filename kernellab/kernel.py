@@ -201,7 +201,7 @@ class Kernel(Displayed, functools.partial[None]):
         """For a template whose arguments are not all known, the types are as they were written."""
         template = self._instance.program.template_of(self._spec)
         if template is not None and not self._compiled():
-            return tuple(Parameter(argument.name, argument.ctype) for argument in template.arguments)
+            return templates.parameters(template)
         return self._variant.entry.parameters
 
     @property
@@ -239,9 +239,14 @@ class Kernel(Displayed, functools.partial[None]):
 
     def _rows(self) -> list[card.KernelRow]:
         variants, template = self._compiled(), self._instance.program.template_of(self._spec)
-        rows = [card.KernelRow(item.entry.signature, self.settings, item.entry.resources) for item in variants]
+        entries = (item.entry for item in variants)
+        rows = [
+            card.KernelRow(item.name, item.signature, item.parameters, self.settings, item.resources)
+            for item in entries
+        ]
         if template is not None and not any(item.build.request.instance for item in variants):
-            rows.append(card.KernelRow(templates.signature(template), self.settings, None))
+            written = templates.parameters(template)
+            rows.append(card.KernelRow(template.name, templates.signature(template), written, self.settings, None))
         return rows
 
     def _text(self) -> str:

@@ -18,6 +18,7 @@ from IPython.core.magic import Magics, cell_magic, magics_class
 from IPython.display import display
 
 from kernellab.compiler.outline import outline
+from kernellab.compiler.request import flag_defines
 from kernellab.compiler.source import Source
 from kernellab.context import notebook
 from kernellab.devices import device
@@ -95,9 +96,7 @@ class CudaKernelMagics(Magics):
         this = _Cell(identifier, arguments.module, frozenset(names), (line, text))
         try:
             source = Source.from_text(text, folder=Path.cwd(), line_offset=line_offset)
-            defines = {
-                name: value if equals else "1" for name, equals, value in (d.partition("=") for d in arguments.D)
-            }
+            defines = flag_defines(arguments.D)
             used = {name for option in launch_options for name in option.expression.names}
             instance = instantiate(source, defines, compiler_options, arguments.I, arguments.arch, used)
             module = Module(instance, assign(instance.program, launch_options))

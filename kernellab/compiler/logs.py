@@ -113,7 +113,7 @@ def _including(message: str, path: str, files: Files) -> tuple[str, int] | None:
     for name, outline in files.outlines.items():
         for include in outline.includes:
             if f'source file "{include.name}"' in message or path.endswith("/" + include.name):
-                return name, files.sources[name].text.count("\n", 0, include.span[0]) + 1
+                return name, files.sources[name].line_at(include.span[0])
     return None
 
 
@@ -125,6 +125,10 @@ def _explain(message: str) -> str:
             f"{readable(match[1])} has {int(match[2], 16)} bytes of static shared memory, and the limit is "
             f"{int(match[3], 16)}. For more, declare it `extern __shared__` and give the size with `shared`"
         )
+    if "is considered a host variable" in message:
+        return "this is a host variable. Pass its value as a parameter, or mark it __device__ or constexpr"
+    if 'open source file "curand' in message:
+        return message + f'. Run `pip install "cuda-toolkit[curand]=={toolchain().version[0]}.*"`'
     if "open source file" in message and toolchain().missing:
         message += ". Some of CUDA's headers are not installed: run `kernellab doctor`"
     return re.sub(r"'(_Z\w+)'", lambda found: f"'{readable(found[1])}'", message)

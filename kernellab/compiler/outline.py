@@ -10,11 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from kernellab.compiler.declarations import code_of, declarations, directive_words, parameter_list
 from kernellab.compiler.tokens import Token, spell, split, tokenize, top_level
 
-_ATTRIBUTES = frozenset(
-    {"__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__block_size__", "__attribute__", "decltype", "alignas"}
-)
 _QUALIFIERS = frozenset({"const", "volatile", "__restrict__", "__restrict", "__grid_constant__"})
 _TYPE_WORDS = frozenset({"class", "typename", "int", "unsigned", "long", "short", "char", "bool", "float", "double"})
 
@@ -77,18 +75,16 @@ class Outline:
 
 @lru_cache(maxsize=64)
 def outline(text: str) -> Outline:
-    result, code, depth = Outline(), [], 0
+    result, code, depth = Outline(), code_of(text), 0
     for token in tokenize(text):
-        if token.kind != "directive":
-            code.append(token)
-            continue
-        words = list(tokenize(text, token.start + 1, token.end, into_directives=True))
+        if token.kind == "name":
+            result.names.add(token.text)
+        words = directive_words(text, token) if token.kind == "directive" else []
         if words:
             depth += {"if": 1, "ifdef": 1, "ifndef": 1, "endif": -1}.get(words[0].text, 0)
             _read_directive(text, words, depth > 0, result)
-    result.names.update(token.text for token in code if token.kind == "name")
     result.hidden_includes |= "__has_include" in result.names
-    for namespace, declaration in _declarations(code):
+    for namespace, declaration in declarations(code):
         if any(token.text == "__global__" for token in declaration):
             result.kernels += _kernel(namespace, declaration)
         elif declaration[-1].text == ";":
@@ -110,46 +106,14 @@ def _read_directive(text: str, words: list[Token], conditional: bool, result: Ou
         result.constants.append(Constant(words[1].text, (words[1].end, words[-1].end), True, conditional))
 
 
-def _declarations(code: list[Token]) -> Iterator[tuple[str, list[Token]]]:
-    """Each declaration outside functions and classes, with its namespace."""
-    scopes: list[str] = []
-    current: list[Token] = []
-    depth, is_function = 0, False
-    for token in code:
-        if not depth and token.text == "{":
-            words = [item.text for item in current]
-            if "namespace" in words or (current and current[-1].kind == "string" and "extern" in words):
-                scopes.append("".join(words[words.index("namespace") + 1 :]) if "namespace" in words else "")
-                current = []
-                continue
-            outer = {item.text for _, item in top_level(current)}
-            is_function = "(" in outer and ("=" not in outer or "operator" in outer)
-        elif not depth and token.text == "}":
-            scopes, current = scopes[:-1], []
-            continue
-        current.append(token)
-        depth += {"{": 1, "}": -1}.get(token.text, 0)
-        if not depth and (token.text == ";" or (token.text == "}" and is_function)):
-            yield "".join(f"{scope}::" for scope in scopes if scope), current
-            current, is_function = [], False
-    if current:  # unbalanced, but a failed cell's kernels are still wanted by name
-        yield "".join(f"{scope}::" for scope in scopes if scope), current
-
-
 def _kernel(namespace: str, tokens: Sequence[Token]) -> Iterator[Definition]:
     outer = list(top_level(tokens))
     words = [token.text for _, token in outer]
     if "__global__" not in words or words[-1] == ";":
         return
-    body = words.index("{") if "{" in words else len(words)
-    calls = [
-        index
-        for index in range(max(words.index("__global__"), 1), min(body, len(words) - 1))
-        if words[index] == "(" and words[index - 1] not in _ATTRIBUTES
-    ]
-    if not calls or outer[calls[-1] - 1][1].kind != "name":  # the latter is an explicit specialisation
-        return
-    opening = calls[-1]
+    opening = parameter_list(words[:-1])
+    if opening is None or opening < words.index("__global__") or outer[opening - 1][1].kind != "name":
+        return  # the last is an explicit specialisation
     first = opening - 1
     while first >= 2 and words[first - 1] == "::":
         first -= 2

@@ -13,7 +13,7 @@ from kernellab.compiler.build import Build, Entry, Global
 from kernellab.compiler.datatypes import Parameter, Scalar
 from kernellab.compiler.outline import Definition
 from kernellab.compiler.reflection import DebugInfo, from_declaration
-from kernellab.compiler.request import Request
+from kernellab.compiler.request import Edit, Request
 from kernellab.compiler.source import ascii_only
 from kernellab.compiler.symbols import readable
 from kernellab.compiler.toolchain import toolchain
@@ -61,14 +61,14 @@ def source_line(request: Request, instruction: tree.Instruction, files: dict[int
     return None if location is None else location.line
 
 
-def to_ptx(request: Request, edits: Iterable[unit.Edit] = (), *, debug: bool = False) -> Output:
+def to_ptx(request: Request, edits: Iterable[Edit] = (), *, debug: bool = False) -> Output:
     """Run only the front end."""
     flags = ["-G", "-U__CUDACC_DEBUG__"] if debug else ["-lineinfo"]
     options = [option for option in request.options if option not in _LINE_INFO and "dopt" not in option]
     return _nvrtc(request, edits, [f"-arch={request.arch.replace('sm_', 'compute_')}", *flags, *options])
 
 
-def _nvrtc(request: Request, edits: Iterable[unit.Edit], options: list[str]) -> Output:
+def _nvrtc(request: Request, edits: Iterable[Edit], options: list[str]) -> Output:
     files = request.files
     hidden = any(outline.hidden_includes for outline in files.outlines.values())
     hidden |= any(option.startswith(_READS_FILES) for option in options)
@@ -231,9 +231,8 @@ def _assemble(
 
 def _may_be_in(diagnostic: Diagnostic, kernel: str, request: Request) -> bool:
     """Whether a diagnostic is not in the text of another kernel."""
-    text = request.source.text
     for other in next(iter(request.files.outlines.values())).kernels:
-        first, last = (text.count("\n", 0, at) + 1 for at in other.span)
+        first, last = map(request.source.line_at, other.span)
         if diagnostic.file is None and first <= (diagnostic.line or 0) <= last:
             return other.name == kernel.partition("<")[0]
     return True

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from kernellab.compiler.outline import Definition
 from kernellab.compiler.pipeline import to_ptx
-from kernellab.compiler.request import Request
-from kernellab.compiler.unit import Edit
+from kernellab.compiler.request import Edit, Request
 from kernellab.ptx import parse
 from kernellab.ptx.tree import Number
 

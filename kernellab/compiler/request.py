@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +15,30 @@ from kernellab.compiler.datatypes import c_name
 from kernellab.compiler.headers import Files, gather
 from kernellab.compiler.source import Source
 from kernellab.compiler.tokens import is_balanced, tokenize
-from kernellab.errors import CompileError, LaunchError, UnsupportedError
+from kernellab.errors import CompileError, Diagnostic, LaunchError, UnsupportedError
 from kernellab.targets import named
 
 Defines = tuple[tuple[str, str], ...]
+Edit = tuple[str, int, int, str]
+"""A file's name, the start and end of a stretch of its text, and what replaces that."""
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _WITH_VALUE = re.compile(r"(-I|--include-path|-arch|--gpu-architecture)(?:=?(.+))?", re.DOTALL)
 _SEPARATE_LINKING = re.compile(r"(-rdc|--relocatable-device-code)=true|-dc|--device-c|-dlto|--dlink-time-opt")
+
+
+@dataclass(frozen=True, eq=False)
+class Trim:
+    """The help that a source takes to build: `cuts` and a `prelude`. The rest is what they follow from."""
+
+    cuts: tuple[Edit, ...] = ()
+    prelude: str = ""
+    is_split: bool = False
+    """Whether host code is left out."""
+    supplied: frozenset[str] = frozenset()
+    """Standard names that the source uses without their headers."""
+    failed: Mapping[tuple[str, int], tuple[Diagnostic, ...]] = field(default_factory=dict)
+    """The errors of declarations that were left out for them, by file and offset."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,7 @@ class Request:
     instance: str | None = None
     """A template to instantiate, as in `reduce<float, 256>`."""
     remove_redundant_barriers: bool = False
+    trim: Trim = field(default=Trim(), compare=False)
 
     @property
     def source(self) -> Source:
@@ -72,6 +89,11 @@ def prepare(
     except ValueError as error:
         raise CompileError.saying(str(error), "option") from None
     return gather(source, tuple(folders), headers), tuple(kept), chosen
+
+
+def flag_defines(flags: Iterable[str]) -> dict[str, str]:
+    """The constants that `-D NAME=VALUE` and `-D NAME` give."""
+    return {name: value if equals else "1" for name, equals, value in (flag.partition("=") for flag in flags)}
 
 
 def spell_defines(defines: Mapping[str, object] | None) -> dict[str, str]:

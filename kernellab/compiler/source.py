@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import codecs
+import itertools
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +66,16 @@ class Source:
     @cached_property
     def _lines(self) -> list[str]:
         return self.text.split("\n")
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *itertools.accumulate(len(line) + 1 for line in self._lines[:-1])]
+
+    def line_at(self, offset: int) -> int:
+        return bisect.bisect_right(self._line_starts, offset)
+
+    def offset(self, line: int, column: int) -> int:
+        return self._line_starts[min(line, len(self._lines)) - 1] + column
 
     def diagnostic(self, line: int | None, severity: str, message: str, code: str) -> Diagnostic:
         return Diagnostic(line, severity, message, code, excerpt=self.line(line), line_offset=self.line_offset)

@@ -44,12 +44,16 @@ def top_level(tokens: Sequence[Token], *, angles: bool = True) -> Iterator[tuple
         before = depth + angle
         depth += _NESTING.get(token.text, 0)
         if angles and not depth:
-            if token.text == "<" and position and tokens[position - 1].kind == "name":
+            if token.text == "<" and position and _may_be_template(tokens[position - 1]):
                 angle += 1
             elif token.text == ">" and angle:
                 angle -= 1
         if not before or not depth + angle:
             yield position, token
+
+
+def _may_be_template(token: Token) -> bool:
+    return token.kind == "name" and token.text != "operator"
 
 
 def split(tokens: Sequence[Token], mark: str = ",", *, angles: bool = True) -> list[Sequence[Token]]:

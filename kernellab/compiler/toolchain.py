@@ -21,6 +21,7 @@ _NEAR_NVRTC = (
     "../../cuda_runtime/include",
     "../../cuda_cccl/include",
     "../../cuda_nvcc/include",
+    "../../curand/include",
 )
 
 
@@ -56,6 +57,8 @@ def toolchain() -> Toolchain:
         ) from None
 
     found = {marker: _find(marker, component, library, major) for marker, component in _HEADER_SETS.items()}
+    missing = tuple(marker for marker, folder in found.items() if not folder)
+    found["curand_kernel.h"] = _find("curand_kernel.h", "curand", library, major)  # a large wheel, so not required
     stamped = [library, *(folder / marker for marker, folder in found.items() if folder)]
     own = [path.read_text() for path in sorted(STANDARD_HEADERS.rglob("*")) if path.is_file()]
     return Toolchain(
@@ -63,7 +66,7 @@ def toolchain() -> Toolchain:
         library=library,
         architectures=tuple(architectures),
         include=tuple(dict.fromkeys(folder for folder in found.values() if folder)),
-        missing=tuple(marker for marker, folder in found.items() if not folder),
+        missing=missing,
         fingerprint=(*(f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in stamped), *own),
     )
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from kernellab.compiler.datatypes import NARROW_FLOATS
-from kernellab.compiler.request import Request
+from kernellab.compiler.request import Edit, Request
+from kernellab.compiler.tokens import tokenize
 
 ROOT = "/kernellab/"
 """The folder that the files appear to be in. NVRTC would otherwise write the working directory into the PTX."""
 
-Edit = tuple[str, int, int, str]
-"""A file's name, the start and end of a stretch of its text, and what replaces that."""
+_LASTING = re.compile(r"#\s*(if|el|endif|define|undef|error)")
 
 
 def texts(request: Request, edits: Iterable[Edit] = ()) -> dict[str, str]:
@@ -44,10 +44,10 @@ def texts(request: Request, edits: Iterable[Edit] = ()) -> dict[str, str]:
 
     spelled = set(re.findall(r"\w+", " ".join([request.instance or "", *defines.values()])))
     needed = sorted({header for name, (_, header) in NARROW_FLOATS.items() if name in spelled})
-    prelude = "".join(f"#include <{header}>\n" for header in needed) + definitions
+    prelude = "".join(f"#include <{header}>\n" for header in needed) + request.trim.prelude + definitions
 
     result = {
-        ROOT + name: _apply(source.text, [change[1:] for change in changes if change[0] == name])
+        ROOT + name: _apply(source.text, _in_file(changes, name), _in_file(request.trim.cuts, name))
         for name, source in files.sources.items()
     }
     if prelude:
@@ -57,9 +57,26 @@ def texts(request: Request, edits: Iterable[Edit] = ()) -> dict[str, str]:
     return result | generated
 
 
-def _apply(text: str, changes: list[tuple[int, int, str]]) -> str:
+def _in_file(edits: Iterable[Edit], name: str) -> list[tuple[int, int, str]]:
+    return sorted(edit[1:] for edit in edits if edit[0] == name)
+
+
+def _apply(text: str, changes: list[tuple[int, int, str]], cuts: list[tuple[int, int, str]]) -> str:
+    """A change inside a cut is dropped with it."""
+    kept = [(start, end, new + "\\\n" * text.count("\n", start, end)) for start, end, new in changes]
+    for start, end, new in cuts:
+        kept += [(start, start, new)] * bool(new) + list(_blanks(text, start, end))
     pieces, done = [], 0
-    for start, end, replacement in sorted(changes):
-        pieces += [text[done:start], replacement, "\\\n" * text.count("\n", start, end)]
-        done = end
+    for start, end, replacement in sorted(kept, key=lambda change: (change[0], change[0] < change[1], -change[1])):
+        if start >= done:
+            pieces += [text[done:start], replacement]
+            done = end
     return "".join(pieces) + text[done:] + "\n"
+
+
+def _blanks(text: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:
+    """Spaces for a stretch, less its conditionals and macros, which reach beyond it."""
+    lasting = [item for item in tokenize(text, start, end) if _LASTING.match(item.text)]
+    edges = [start, *(at for item in lasting for at in (item.start, item.end)), end]
+    for first, last in zip(edges[::2], edges[1::2], strict=True):
+        yield first, last, re.sub(r"[^\n]", " ", text[first:last])

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from kernellab.compiler import pipeline, probe, workers
 from kernellab.compiler.build import Build, Entry
+from kernellab.compiler.host import splitting
 from kernellab.compiler.outline import Definition
 from kernellab.compiler.request import Defines, Request, check_fragment
 from kernellab.compiler.tokens import spell, split, squeeze, tokenize, top_level
@@ -44,6 +45,7 @@ class Program:
         self._check_names(self.defines, frozenset(expression_names))
         self._signatures: pipeline.Signatures | None = None
         self.base = self.build(self._request(self.defines, None))
+        self.request = replace(request, trim=self.base.request.trim)
         self._signatures = pipeline.fixed_signatures(self.base)
         self.templates = {template.name: template for template in self.base.templates}
 
@@ -51,8 +53,8 @@ class Program:
         if request not in self._builds:
             with self._building.setdefault(request, threading.Lock()):
                 if request not in self._builds:
-                    self._builds[request] = replace(
-                        workers.maybe(pipeline.build, request, self._signatures), request=request
+                    self._builds[request] = splitting.build(
+                        request, lambda helped: workers.maybe(pipeline.build, helped, self._signatures)
                     )
         return self._builds[request]
 

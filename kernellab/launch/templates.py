@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernellab.compiler.datatypes import c_name
+from kernellab.compiler.datatypes import Parameter, c_name
 from kernellab.compiler.outline import Definition
 from kernellab.errors import ArgumentError, LaunchError
 from kernellab.launch.arguments import in_order
@@ -19,6 +19,11 @@ Call = tuple[Sequence[Any], Mapping[str, Any]]
 
 class Undetermined(LaunchError):
     """Nothing gives a template argument its value."""
+
+
+def parameters(template: Definition) -> tuple[Parameter, ...]:
+    """With their types as they were written."""
+    return tuple(Parameter(argument.name, argument.ctype) for argument in template.arguments)
 
 
 def signature(template: Definition) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernellab.compiler import cache
+from kernellab.compiler.declarations import directive_words
 from kernellab.compiler.headers import Files
 from kernellab.compiler.tokens import squeeze, tokenize
 from kernellab.devices.instance import Instance
@@ -32,7 +33,7 @@ def source_hash(files: Files) -> str:
             if token.kind != "directive":
                 parts.append(token.text)
                 continue
-            words = list(tokenize(source.text, token.start + 1, token.end, into_directives=True))
+            words = directive_words(source.text, token)
             linked = next((links[word.start] for word in words if word.start in links), None)
             # `#define F(x)` and `#define F (x)` differ.
             takes_arguments = len(words) > 2 and words[2].text == "(" and words[2].start == words[1].end

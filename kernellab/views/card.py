@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from markupsafe import Markup, escape
 
+from kernellab.compiler.datatypes import Parameter
 from kernellab.compiler.logs import Resources
 from kernellab.views.display import byte_size, counted, render
 
@@ -15,10 +16,20 @@ _HIGHLIGHTED_LINES = 400
 
 @dataclass(frozen=True)
 class KernelRow:
+    name: str
     signature: str
+    parameters: tuple[Parameter, ...]
     settings: dict[str, object]
     resources: Resources | None
     """None for a template whose arguments are not known yet."""
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "name": self.name,
+            "signature": self.signature,
+            "parameters": [{"name": item.name, "ctype": item.ctype} for item in self.parameters],
+            "resources": self.resources and asdict(self.resources),
+        }
 
     @property
     def launch(self) -> str:

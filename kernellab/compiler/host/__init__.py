@@ -1,0 +1,1 @@
+"""Builds the device code of a whole .cu file, leaving its host code out."""

@@ -1,0 +1,150 @@
+"""Says what was left out of a source, and what device code lacks."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from kernellab.compiler.build import Build
+from kernellab.compiler.host.parts import Kind, Part, Parts
+from kernellab.compiler.request import Trim
+from kernellab.compiler.tokens import Token
+from kernellab.errors import Diagnostic
+
+_MOST_NAMED = 5
+_UNDEFINED = re.compile(r'identifier "(\w+)" is undefined$|.* has no member "(\w+)"$|(\w+) is not a template$')
+_DELETED = re.compile(r'"(?:[^"(]*::)?(\w+)[^"]*".* it is a deleted function')
+_BUILT_IN = frozenset({"threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "float", "double", "const"})
+
+
+def notes(parts: Parts, trim: Trim, build: Build) -> list[Diagnostic]:
+    gone, found = _gone(parts, trim), []
+    if gone:
+        code = [part for part in gone if not part.is_header]
+        order = sorted(code, key=lambda part: (part.kind != Kind.FUNCTION, part.names != ("main",)))
+        named = _listed(name for part in order if part.owner is None for name in part.names)
+        included = _listed(part.names[0] for part in gone if part.is_header)
+        what = [named or "member functions"] * bool(code) + [f"the headers {included}"] * bool(included)
+        found.append(Diagnostic(None, "note", f"host code was left out: {'; '.join(what)}", "host-code"))
+    if trim.supplied:
+        message = f"declarations were added for {_listed(sorted(trim.supplied))}"
+        found.append(Diagnostic(None, "note", message, "implied-header"))
+    for part in _absent(gone):
+        message = f"{part.names[0]} was not found or does not build, and the kernels were built without it"
+        found.append(_about(parts, part, f"{message}. If they need it, give its folder with -I", "missing-header"))
+    return [*found, *_dependencies(parts, gone, build)]
+
+
+def _gone(parts: Parts, trim: Trim) -> list[Part]:
+    ends = {(file, end) for file, start, end, _ in trim.cuts if start < end}
+    return [part for part in parts.all if (part.file, part.end) in ends]
+
+
+def _absent(gone: list[Part]) -> list[Part]:
+    return [part for part in gone if part.is_header and part.kind == Kind.EITHER]
+
+
+def _listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    rest = len(distinct) - _MOST_NAMED
+    return ", ".join(distinct if rest < 2 else [*distinct[:_MOST_NAMED], f"and {rest} more"])
+
+
+def _about(parts: Parts, part: Part, message: str, code: str, at: Token | None = None) -> Diagnostic:
+    source = parts.files.sources[part.file]
+    found = source.diagnostic(source.line_at((at or part.tokens[0]).start), "warning", message, code)
+    return found if source is parts.files.main else replace(found, file=source.name)
+
+
+def _dependencies(parts: Parts, gone: list[Part], build: Build) -> Iterator[Diagnostic]:
+    """What the host code did for the kernels, other than to launch them."""
+    used = {variable.name for entry in build.entries for variable in entry.reachable[1]}
+    pending = {
+        name.rpartition("::")[2]: name
+        for name, variable in build.variables.items()
+        if not variable.const and (variable.symbol in used or build.templates)
+    }
+    for part in (part for part in gone if part.kind == Kind.FUNCTION):
+        for position, token in enumerate(part.tokens):
+            words = parts.expanded([token])
+            for name in sorted(words & pending.keys()):
+                if not _only_reads(part.tokens, position):
+                    message = (
+                        f"the kernels use {name}, and the host code that sets it was left out. "
+                        f'Before a launch, assign kernel.globals["{pending.pop(name)}"]'
+                    )
+                    yield _about(parts, part, message, "host-dependency", token)
+            if "cudaDeviceSetLimit" in words:
+                message = (
+                    "cudaDeviceSetLimit was left out, so the kernels get the default stack, heap and printf buffer"
+                )
+                yield _about(parts, part, message, "host-dependency", token)
+
+
+def _only_reads(tokens: Sequence[Token], position: int) -> bool:
+    """Whether a mention of a device variable is in a call that cannot change it, or is a member of that name."""
+    depth = 0
+    for at in range(position - 1, 0, -1):
+        depth += {")": 1, "(": -1}.get(tokens[at].text, 0)
+        if depth < 0 or tokens[at].text in ";{}":
+            return tokens[at - 1].text.startswith(("cudaMemcpyFromSymbol", "sizeof", "printf", "cudaGetSymbolSize"))
+        if at == position - 1 and tokens[at].text in (".", "->"):
+            return True
+    return False
+
+
+def explained(parts: Parts, trim: Trim, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """The errors of the last try, with their causes in what was left out."""
+    gone, pending = _gone(parts, trim), list(diagnostics)
+    absent = _absent(gone)
+    found: dict[Diagnostic, Diagnostic | None] = {}
+    while pending:
+        if (item := pending.pop(0)) in found:
+            continue
+        match = _UNDEFINED.match(item.message) or _DELETED.search(item.message)
+        name = match and match[match.lastindex or 0]
+        owners = [part for part in gone if name in part.names and not part.is_header]
+        causes = [cause for part in owners for cause in trim.failed.get((part.file, part.start), ())]
+        if host := next((part for part in owners if part.kind in (Kind.FUNCTION, Kind.VARIABLE)), None):
+            found[item] = replace(item, message=_on_host(parts, host, name or ""), code="host-only")
+        elif causes and item not in causes:
+            found[item], pending = None, causes + pending
+        elif match and match.re is _UNDEFINED and match[1]:
+            found[item] = replace(item, message=item.message + _guess(parts, item, match[1], bool(absent)))
+        else:
+            found[item] = item
+    errors = [item for item in found.values() if item is not None] or list(found)
+    for part in absent if any("is undefined" in item.message for item in errors) else ():
+        errors += trim.failed[part.file, part.start]
+    if parts.has_host_program and not parts.of(Kind.DEVICE):
+        errors.append(Diagnostic(None, "error", "there is no device code: a kernel is marked __global__", "host-only"))
+    return errors
+
+
+def _on_host(parts: Parts, part: Part, name: str) -> str:
+    place = _about(parts, part, "", "")
+    where = f"{place.file + ', ' if place.file else ''}line {(place.line or 0) + place.line_offset}"
+    if part.kind == Kind.VARIABLE:
+        return (
+            f"{name} is a host variable ({where}), which device code cannot use. "
+            "Pass it as a parameter, or mark it __device__ or constexpr"
+        )
+    what = f"the constructor of {name}" if part.owner == name else name
+    return f"{what} is a host function ({where}), which device code cannot call. Mark it __device__"
+
+
+def _guess(parts: Parts, error: Diagnostic, name: str, lacks_header: bool) -> str:
+    """What would supply an undefined name."""
+    if re.fullmatch(r"__(shfl(_up|_down|_xor)?|ballot|any|all)", name):
+        return f". GPUs since Volta have {name}_sync instead, whose first argument is a mask such as 0xffffffff"
+    if re.search(rf"\b{name}\s*(\(|\[|\.|->|[-+*/]?=[^=])", error.excerpt):
+        return ""
+    others = (parts.device_names | _BUILT_IN) - {name}
+    if not name.isupper() and (close := difflib.get_close_matches(name, sorted(others), 1, 0.8)):
+        return f". Did you mean {close[0]}? If it is a constant, give it with -D {name}=VALUE"
+    is_type = re.search(rf"\b{name}(\s+[A-Za-z_]|\s*\*\s*(const\b|__restrict|\w+\s*[,)]))", error.excerpt)
+    if is_type and re.search(rf"(^|[(,;{{]|const|__)\s*{name}\b", error.excerpt):
+        return "" if lacks_header else f". If it stands for a type, give it with -D {name}=float"
+    return f". If it is a constant, give it with -D {name}=VALUE"

@@ -1,0 +1,195 @@
+"""Sorts the declarations and includes of a source into device code, host code, and what may be either."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from itertools import pairwise
+
+from kernellab.compiler.declarations import CLASS_KEYS, code_of, declarations, directive_words, parameter_list
+from kernellab.compiler.headers import Files
+from kernellab.compiler.host import headers
+from kernellab.compiler.request import Trim
+from kernellab.compiler.tokens import Token, is_balanced, split, tokenize, top_level
+from kernellab.errors import Diagnostic
+
+_MARKS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
+_NO_VARIABLE = frozenset({"typedef", "using", "namespace", "static_assert", "friend", "const", "constexpr", "concept"})
+
+
+class Kind(Enum):
+    DEVICE = auto()
+    """Never changed."""
+    FUNCTION = auto()
+    VARIABLE = auto()
+    HEADER = auto()
+    HARMLESS = auto()
+    """A host function that means the same on the device: a `constexpr` one, or an empty constructor."""
+    EITHER = auto()
+    """A type, a constant, a macro's use or a system header. It stays for as long as it compiles."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    file: str
+    tokens: Sequence[Token]
+    kind: Kind
+    names: tuple[str, ...]
+    """What it declares, or the header that it includes."""
+    body: int | None = None
+    """Where the body starts, for a function that could be `= delete` instead."""
+    owner: str | None = None
+    """The class of a member."""
+
+    @property
+    def start(self) -> int:
+        return self.tokens[0].start
+
+    @property
+    def end(self) -> int:
+        return self.tokens[-1].end
+
+    @property
+    def is_header(self) -> bool:
+        return self.tokens[0].kind == "directive"
+
+
+class Parts:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self._macros: dict[str, set[str]] = defaultdict(set)
+        self._statements: set[str] = set()
+        self.all = [part for file in files.sources for part in self._directives(file)]
+        for file, source in files.sources.items():
+            for _, tokens in declarations(code_of(source.text), self._statements):
+                self.all += self._classify(file, tokens, None)
+
+    def expanded(self, tokens: Iterable[Token]) -> set[str]:
+        """The names among the tokens, and in the macros that they use."""
+        found = {token.text for token in tokens if token.kind == "name"}
+        pending = list(found)
+        while pending:
+            new = self._macros.get(pending.pop(), set()) - found
+            found |= new
+            pending += new
+        return found
+
+    def of(self, *kinds: Kind) -> list[Part]:
+        return [part for part in self.all if part.kind in kinds]
+
+    @cached_property
+    def device_names(self) -> set[str]:
+        """Every name that device code mentions."""
+        return self.expanded(token for part in self.of(Kind.DEVICE) for token in part.tokens)
+
+    @cached_property
+    def has_host_program(self) -> bool:
+        """Whether some code is plainly meant for the host, and not merely short of a `__device__`."""
+        unused = (part for part in self.of(Kind.FUNCTION) if self.device_names.isdisjoint(part.names))
+        launchers = (part for part in self.of(Kind.FUNCTION) if _launches(part.tokens))
+        return any((*self.of(Kind.HEADER), *unused, *launchers))
+
+    def is_dispensable(self, part: Part) -> bool:
+        """Whether it holds no device code, and none would find another of the same name in its absence."""
+        shared = any(self._declared[name] > 1 and name in self.device_names for name in part.names)
+        if shared and part.kind == Kind.EITHER and part.owner is None:
+            return False
+        return not any(item.file == part.file and part.start <= item.start < part.end for item in self.of(Kind.DEVICE))
+
+    @cached_property
+    def _declared(self) -> Counter[str]:
+        defined = (part for part in self.of(Kind.EITHER) if {"{", "="} & {token.text for token in part.tokens})
+        return Counter(name for part in defined if part.owner is None for name in part.names)
+
+    def at(self, diagnostic: Diagnostic, trim: Trim) -> Part | None:
+        """The innermost part at a diagnostic's place. Where several share its line, device code comes first."""
+        found, blank = [], {(file, start, end) for file, start, end, _ in trim.cuts}
+        for part in (part for part in self.all if diagnostic.line and (part.file, part.start, part.end) not in blank):
+            source = self.files.sources[part.file]
+            if diagnostic.file == (None if source is self.files.main else source.name):
+                start = source.offset(diagnostic.line or 1, diagnostic.column or 0)
+                end = start + (1 if diagnostic.column is not None else len(source.line(diagnostic.line)))
+                found += [part] * (part.start < end and start <= part.end)
+        return min(found, key=lambda part: (part.kind != Kind.DEVICE, part.end - part.start), default=None)
+
+    def _directives(self, file: str) -> Iterator[Part]:
+        """Reads the macros, and yields the includes that are not the user's own files."""
+        text = self.files.sources[file].text
+        includes = {include.span[0]: include for include in self.files.outlines[file].includes}
+        for token in tokenize(text):
+            words = directive_words(text, token) if token.kind == "directive" else []
+            if len(words) > 1 and words[0].text == "define":
+                self._macros[words[1].text] |= {word.text for word in words[2:] if word.kind == "name"}
+                if words[-1].text in ("}", ";", "{"):
+                    self._statements.add(words[1].text)
+            elif words[1:] and (include := includes.get(words[1].start)) and (file, include) not in self.files.links:
+                yield Part(
+                    file, [token], Kind.HEADER if headers.is_for_host(include.name) else Kind.EITHER, (include.name,)
+                )
+
+    def _classify(self, file: str, tokens: Sequence[Token], owner: str | None) -> Iterator[Part]:
+        outer = list(top_level(tokens))
+        words = [token.text for _, token in outer]
+        opening = None if "typedef" in words else parameter_list(words)
+        is_definition = opening is not None and words[-1] == "}"
+        is_class = not is_definition and "{" in words and bool(CLASS_KEYS & set(words[: words.index("{")]))
+        head = tokens[: outer[-2][0]] if is_definition else tokens
+        names = _names(outer, opening, is_class)
+        marks = _MARKS & self.expanded([token for _, token in outer] if is_class else head)
+
+        if marks or not is_balanced(tokens) or words[-1] not in ("}", ";", ")", words[0]) or _is_unmarked(tokens, head):
+            yield Part(file, tokens, Kind.DEVICE, names, owner=owner)
+        elif is_class:
+            at = words.index("{")
+            inside = tokens[outer[at][0] + 1 : outer[at + 1][0]]
+            if "enum" in words:
+                names, inside = (*names, *(piece[0].text for piece in split(inside, angles=False) if piece)), []
+            yield Part(file, tokens, Kind.EITHER, names, owner=owner)
+            for _, member in declarations(inside, self._statements):
+                yield from self._classify(file, member, names[0] if names else "")
+        elif opening is not None and (is_definition or (owner is not None and {"virtual", "override"} & set(words))):
+            after = next(token for _, token in outer[opening:] if token.text in (":", "{", ";"))
+            is_empty = names == (owner,) and [token.text for token in tokens[-5:]] == [owner, "(", ")", "{", "}"]
+            harmless = "__host__" not in words and ("constexpr" in words or is_empty)
+            deletable = not {"~", "virtual", "override", "friend"} & set(words) and words[opening - 2] != "::"
+            kind = Kind.HARMLESS if harmless and "~" not in words else Kind.FUNCTION
+            yield Part(file, tokens, kind, names, after.start if deletable else None, owner)
+        elif owner is not None:  # leaving a data member out would change the layout
+            if opening is not None or {"static", "using", "typedef", "friend"} & set(words):
+                yield Part(file, tokens, Kind.EITHER, names, owner=owner)
+        elif (_NO_VARIABLE | CLASS_KEYS) & set(words) or words[0] in self._macros or opening == 1 or not names:
+            yield Part(file, tokens, Kind.EITHER, names)
+        else:
+            yield Part(file, tokens, Kind.VARIABLE if opening is None else Kind.FUNCTION, names)
+
+
+def _names(outer: Sequence[tuple[int, Token]], opening: int | None, is_class: bool) -> tuple[str, ...]:
+    tokens = [token for _, token in outer]
+    words = [token.text for token in tokens]
+    if "operator" in words:
+        return ("operator",)
+    if opening is not None and not is_class:
+        pieces: list[Sequence[Token]] = [tokens[:opening]]
+    elif is_class:
+        body = words.index("{")
+        pieces = [tokens[: words.index(":") if ":" in words[:body] else body], tokens[body:]]
+    else:
+        pieces = [split(piece, "=", angles=False)[0] for piece in split(tokens, angles=False) if piece]
+    named = ([token.text for token in piece if token.kind == "name" and token.text != "final"] for piece in pieces)
+    return tuple(found[-1] for found in named if found and found[-1] not in CLASS_KEYS)
+
+
+def _launches(tokens: Sequence[Token]) -> bool:
+    return any(first.text == "<<" and second.text == "<" for first, second in pairwise(tokens))
+
+
+def _is_unmarked(tokens: Sequence[Token], head: Sequence[Token]) -> bool:
+    """Whether a function is device code that lacks its `__global__`, or has swallowed a kernel for want of a brace."""
+    body = tokens[len(head) :]
+    words = {token.text for token in body}
+    pairs = {(first.text, second.text) for first, second in pairwise(body)}
+    acts_like_one = bool({("threadIdx", "."), ("blockIdx", "."), ("__syncthreads", "(")} & pairs)
+    return "__global__" in words or (acts_like_one and "__device__" not in words and not _launches(body))

@@ -1,0 +1,105 @@
+"""Tries a source as written, and then with ever more help. The compiler's errors decide each step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from kernellab.compiler.build import Build
+from kernellab.compiler.host import headers, messages
+from kernellab.compiler.host.parts import Kind, Part, Parts
+from kernellab.compiler.request import Edit, Request, Trim
+from kernellab.compiler.tokens import top_level
+from kernellab.errors import CompileError, Diagnostic
+
+_MOST_ROUNDS = 30
+_parts = lru_cache(maxsize=8)(Parts)
+
+
+def build(request: Request, builder: Callable[[Request], Build]) -> Build:
+    """The build's request has the help that it took."""
+    trim = request.trim
+    for remaining in reversed(range(_MOST_ROUNDS)):
+        try:
+            built = builder(replace(request, trim=trim))
+            break
+        except CompileError as error:
+            if request.source.is_ptx or any(item.code == "option" for item in error.diagnostics):
+                raise
+            parts = _parts(request.files)
+            if not remaining or (better := _improved(parts, trim, error.diagnostics)) is None:
+                raise CompileError(messages.explained(parts, trim, error.diagnostics)) from None
+            trim = better
+    notes = () if trim is request.trim else messages.notes(_parts(request.files), trim, built)
+    return replace(built, request=replace(request, trim=trim), warnings=(*notes, *built.warnings))
+
+
+def _improved(parts: Parts, trim: Trim, diagnostics: list[Diagnostic]) -> Trim | None:
+    errors = {item: parts.at(item, trim) for item in diagnostics if item.severity == "error" and item.code != "ptxas"}
+    lasting = (item for item, part in errors.items() if not part or part.kind not in (Kind.FUNCTION, Kind.VARIABLE))
+    supplied = trim.supplied | {name for item in lasting for name in _wanted(parts, item)}
+    outside = any(part is None or part.kind != Kind.DEVICE for part in errors.values())
+    is_split = trim.is_split or (outside and bool(parts.of(Kind.DEVICE)))
+    failed = dict(trim.failed)
+    if (supplied, is_split) == (trim.supplied, trim.is_split) and is_split:
+        for item, part in errors.items():
+            is_hosts = parts.has_host_program or item.message.startswith("this is a host")
+            if is_hosts and part and parts.is_dispensable(part) and "static assertion" not in item.message:
+                place = part.file, part.start
+                failed[place] = trim.failed.get(place) or (*failed.get(place, ()), item)
+    better = Trim((), headers.prelude(supplied, parts.files.names), is_split, supplied, failed)
+    better = replace(better, cuts=tuple(edit for part in parts.all for edit in _cuts(parts, part, better)))
+    if (better.cuts, better.prelude) != (trim.cuts, trim.prelude):
+        return better
+    return _improved(parts, better, diagnostics) if is_split != trim.is_split else None
+
+
+def _wanted(parts: Parts, error: Diagnostic) -> Iterator[str]:
+    """The standard names that an error misses."""
+    own = {name for part in parts.all if part.kind != Kind.FUNCTION for name in part.names}
+    if match := re.match(r'namespace "std" has no member (?:class )?"(\w+)"', error.message):
+        candidates = [f"std::{match[1]}"]
+    elif match := re.match(r'identifier "(\w+)" is undefined|(\w+) is not a template', error.message):
+        name = match[1] or match[2]
+        opens_std = any([token.text for token in part.tokens[1:3]] == ["namespace", "std"] for part in parts.all)
+        candidates = [] if name in own else [name, *[f"std::{name}"] * opens_std]
+    elif "complete" in error.message:  # NVRTC names these two types, without defining them
+        yield from {"__half", "__nv_bfloat16"} & parts.files.names
+        return
+    else:
+        candidates = re.findall(r'^use of the "(register)" storage class', error.message)
+    yield from [name for name in candidates if headers.declaration_of(name)][:1]
+
+
+def _cuts(parts: Parts, part: Part, trim: Trim) -> Iterator[Edit]:
+    if not trim.is_split or part.kind == Kind.DEVICE:
+        return
+    whole = (part.file, part.start, part.end, "")
+    if (part.file, part.start) in trim.failed:
+        yield whole
+    elif part.kind == Kind.HARMLESS:
+        yield _marked(part)
+    elif part.kind == Kind.FUNCTION and part.body is not None and _may_be_called(parts, part):
+        # Were it simply gone, the call could fall to another overload, or to an implicit constructor.
+        yield from ((part.file, token.start, token.end, "") for token in part.tokens if token.text == "__host__")
+        yield _marked(part)
+        yield part.file, part.body, part.end, " = delete;"
+    elif part.kind != Kind.EITHER:
+        yield whole
+
+
+def _marked(function: Part) -> Edit:
+    outer = [token for _, token in top_level(function.tokens)]
+    at = outer[3 if outer[0].text == "template" else 0].start
+    return function.file, at, at, "__device__ "
+
+
+def _may_be_called(parts: Parts, function: Part) -> bool:
+    kernels = {kernel.name.rpartition("::")[2] for item in parts.files.outlines.values() for kernel in item.kernels}
+    if any(token.text == "std" and token.start < (function.body or 0) for token in function.tokens):
+        return False
+    if function.names == ("operator",):
+        return function.owner in parts.device_names
+    return not (parts.device_names - kernels).isdisjoint(function.names)
