@@ -10,6 +10,8 @@ from kernellab.compiler.datatypes import Parameter
 from kernellab.compiler.logs import Resources
 from kernellab.context import VERSION as __version__
 from kernellab.devices import device
+from kernellab.devices.mapping import mapped
+from kernellab.devices.started import Started
 from kernellab.errors import (
     ArgumentError,
     CompileError,
@@ -18,6 +20,7 @@ from kernellab.errors import (
     KernelLabError,
     KernelLabWarning,
     LaunchError,
+    RingTimeout,
     UnsupportedError,
 )
 from kernellab.kernel import Kernel, Module, compile
@@ -27,6 +30,8 @@ from kernellab.measure.comparison import Comparison, Scaling, compare, scaling
 from kernellab.measure.occupancy import Occupancy, occupancy
 from kernellab.measure.timing import Timing, time
 from kernellab.measure.tuning import Sweep
+from kernellab.recipes.map_reduce import map_reduce
+from kernellab.recipes.ring import Ring
 
 __all__ = [
     "ArgumentError",
@@ -46,7 +51,10 @@ __all__ = [
     "Profile",
     "Report",
     "Resources",
+    "Ring",
+    "RingTimeout",
     "Scaling",
+    "Started",
     "Sweep",
     "Timing",
     "UnsupportedError",
@@ -54,6 +62,8 @@ __all__ = [
     "compare",
     "compile",
     "device",
+    "map_reduce",
+    "mapped",
     "occupancy",
     "pointer",
     "scaling",

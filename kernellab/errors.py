@@ -125,6 +125,13 @@ class KernelFault(KernelLabError):
         self.context_lost = context_lost
 
 
+class RingTimeout(KernelLabError, TimeoutError):
+    """A ring's queue stayed full, or no reply came."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RingTimeout, self.args
+
+
 class KernelLabWarning(UserWarning):
     """The category of all of kernellab's warnings."""
 

@@ -14,14 +14,16 @@ from kernellab import targets
 from kernellab.analysis import profile, report
 from kernellab.compiler.datatypes import Parameter
 from kernellab.compiler.logs import Resources
-from kernellab.compiler.request import Request, prepare, spell_defines
+from kernellab.compiler.request import Request, check_defines, prepare, spell_defines
 from kernellab.compiler.source import Source
 from kernellab.compiler.toolchain import toolchain
 from kernellab.context import notebook
 from kernellab.devices import device
 from kernellab.devices.instance import Globals, Instance
 from kernellab.devices.protocol import Shortcuts
-from kernellab.errors import CompileError, Diagnostic, LaunchError
+from kernellab.devices.started import Started
+from kernellab.errors import CompileError, Diagnostic, KernelFault, LaunchError
+from kernellab.export.writing import export
 from kernellab.launch import templates
 from kernellab.launch.plan import Launch, only_variant, resolve
 from kernellab.launch.program import Program, Variant
@@ -71,7 +73,12 @@ class Kernel(Displayed, functools.partial[None]):
         launch = self._instance.plan(self._spec, (args, kwargs))
         if not launch.is_empty:
             image = self._instance.image_to_run(launch)
-            image.run(launch)
+            try:
+                image.run(launch)
+            except (KernelFault, KeyboardInterrupt) as cause:
+                if not getattr(cause, "context_lost", False):
+                    self._instance.clear_scratch(launch.build)
+                raise
             if (shortcut := image.shortcut(launch, self._shortcuts)) is not None:
                 self._route(shortcut)
 
@@ -106,7 +113,17 @@ class Kernel(Displayed, functools.partial[None]):
 
         The first four take ints, tuples, or expressions such as "ceil_div(n, TILE)".
         """
-        return Kernel(self._instance, self._spec.configured(settings))
+        spec = self._spec.configured(settings)
+        check_defines(dict(spec.defines), self._instance.program.request.files)
+        return Kernel(self._instance, spec)
+
+    def start(self, /, *args: Any, **kwargs: Any) -> Started:
+        """Launch it beside other work, and return a handle with `.running` and `.wait(timeout)`.
+
+        Python and the kernel can talk through arrays from `kl.mapped` while it runs.
+        """
+        launch = self.plan(*args, **kwargs)
+        return Started(launch, (lambda: True) if launch.is_empty else self._instance.image_to_run(launch).start(launch))
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Launch:
         """The launch that a call would make, checked but not run."""
@@ -185,6 +202,22 @@ class Kernel(Displayed, functools.partial[None]):
         target = chosen.target if variant.build.arch == chosen.arch else targets.named(variant.build.arch)
         return occupancy.of_kernel(Scope(program, self._spec, variant, target, arguments))
 
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        lang: str = "c",
+        *,
+        arch: str | Iterable[str] | None = None,
+        name: str | None = None,
+    ) -> list[Path]:
+        """Write a launcher for the kernel as it is configured, and return the files.
+
+        lang: "c" for NAME.h and NAME.c, which need only the CUDA driver; "cpp" for NAME.hpp, for nvcc or hipcc
+        arch: the architectures to build for; by default the module's
+        name: NAME, by default the kernel's own
+        """
+        return export(self._instance, self._spec, Path(folder), lang, arch, name)
+
     @property
     def name(self) -> str:
         return self._spec.name
@@ -207,6 +240,11 @@ class Kernel(Displayed, functools.partial[None]):
     @property
     def resources(self) -> Resources:
         return self._variant.entry.resources
+
+    @property
+    def source(self) -> str:
+        """The text that it was compiled from."""
+        return self._instance.program.request.source.text
 
     @property
     def ptx(self) -> str:
@@ -348,17 +386,20 @@ def compile(
     arch: such as "sm_80"; by default the current device's
     remove_redundant_barriers: drop the barriers that no memory access separates from the one before
     """
-    if isinstance(source, os.PathLike):
-        text = Source.from_file(Path(source))
-    elif not isinstance(source, str):
-        raise CompileError.saying(f"the source must be text or a Path, not {type(source).__name__}", "bad-text")
-    elif source.endswith((".cu", ".cuh", ".ptx")) and not set(source) & set("\n;{"):
-        raise CompileError.saying(f"a str is source text. For a file, pass Path({source!r})", "bad-text")
-    else:
-        text = Source.from_text(source, folder=Path.cwd())
+    text = as_source(source)
     return Module(
         instantiate(text, defines, options, include, arch, remove_redundant_barriers=remove_redundant_barriers)
     )
+
+
+def as_source(source: str | os.PathLike[str]) -> Source:
+    if isinstance(source, os.PathLike):
+        return Source.from_file(Path(source))
+    if not isinstance(source, str):
+        raise CompileError.saying(f"the source must be text or a Path, not {type(source).__name__}", "bad-text")
+    if source.endswith((".cu", ".cuh", ".ptx")) and not set(source) & set("\n;{"):
+        raise CompileError.saying(f"a str is source text. For a file, pass Path({source!r})", "bad-text")
+    return Source.from_text(source, folder=Path.cwd())
 
 
 def instantiate(
@@ -370,8 +411,11 @@ def instantiate(
     expression_names: Iterable[str] = (),
     *,
     remove_redundant_barriers: bool = False,
+    prelude: str = "",
 ) -> Instance:
     headers = {name: Source.from_text(text, name, source.folder, 1) for name, text in notebook.headers.items()}
     files, kept, chosen = prepare(source, options, include, arch, headers)
-    request = Request(files, chosen or device().arch, kept, remove_redundant_barriers=remove_redundant_barriers)
+    request = Request(
+        files, chosen or device().arch, kept, remove_redundant_barriers=remove_redundant_barriers, prelude=prelude
+    )
     return Instance(Program(request, spell_defines(defines), expression_names))

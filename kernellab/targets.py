@@ -13,6 +13,8 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_REGISTERS = 255
+PORTABLE_CLUSTER = 8
+"""Blocks that a cluster can have without opting in."""
 DEFAULT_SHARED_LIMIT = 48 * 1024
 """Bytes of shared memory that a block gets without opting in."""
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+
+from kernellab.targets import round_up
 
 DType = np.dtype[Any]
 
@@ -113,9 +116,43 @@ def scalar(name: str, kind: str, size: int, *, is_ptx: bool = False) -> Scalar:
     return Scalar(name, kind, size, np.dtype(f"{code}{size}"), is_ptx)
 
 
+def holds_pointers(ctype: CType) -> bool:
+    if isinstance(ctype, Struct):
+        return any(holds_pointers(member.type) for member in ctype.members)
+    return holds_pointers(ctype.element) if isinstance(ctype, FixedArray) else isinstance(ctype, Pointer)
+
+
 def c_name(dtype: DType) -> str | None:
     narrow = (name for name, (candidate, _) in NARROW_FLOATS.items() if candidate == dtype)
     return _C_NAMES.get(dtype.name) or next(narrow, None)
+
+
+def narrow_headers(text: str) -> list[str]:
+    """Those that declare the types such as `__half` which some C text names."""
+    return sorted({NARROW_FLOATS[word][1] for word in re.findall(r"\w+", text) if word in NARROW_FLOATS})
+
+
+def from_dtype(dtype: DType, name: str) -> CType:
+    """The C type with a dtype's layout; `name` is for a struct. Raises ValueError, with the end of a sentence."""
+    if dtype.subdtype is not None:
+        ctype = from_dtype(dtype.base, name)
+        for length in reversed(dtype.shape):
+            ctype = FixedArray(f"{ctype.name}[{length}]", ctype, length)
+        return ctype
+    if dtype.fields is None:
+        if not dtype.isnative or (spelled := c_name(dtype)) is None:
+            raise ValueError(f"has the dtype {dtype}, which names no C type")
+        return Scalar(spelled, {"b": "bool", "i": "int", "u": "uint"}.get(dtype.kind, "float"), dtype.itemsize, dtype)
+    members = tuple(Member(key, field[1], from_dtype(field[0], key)) for key, field in dtype.fields.items())
+    if not members or not all(re.fullmatch(r"[A-Za-z_]\w*", item.name, re.ASCII) for item in members):
+        raise ValueError(f"needs fields that are named as C's are, not {dtype.names}")
+    align, end, offsets = max(item.type.align for item in members), 0, []
+    for item in members:
+        offsets.append(round_up(end, item.type.align))
+        end = offsets[-1] + item.type.size
+    if offsets != [item.offset for item in members] or dtype.itemsize != round_up(end, align):
+        raise ValueError("is not padded as a C struct is. Make its dtype with np.dtype(fields, align=True)")
+    return Struct(name, dtype.itemsize, align, members)
 
 
 def numpy_dtype(ctype: CType) -> DType:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from kernellab.compiler import slots
 from kernellab.compiler.outline import Include, Outline, outline
 from kernellab.compiler.source import Source
 
@@ -36,7 +37,9 @@ class Files:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """Every identifier."""
+        """Every identifier, or in PTX every slot."""
+        if self.main.is_ptx:
+            return frozenset(slots.names(self.main))
         return frozenset(name for item in self.outlines.values() for name in item.names)
 
     @cached_property

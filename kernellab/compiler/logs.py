@@ -125,6 +125,8 @@ def _explain(message: str) -> str:
             f"{readable(match[1])} has {int(match[2], 16)} bytes of static shared memory, and the limit is "
             f"{int(match[3], 16)}. For more, declare it `extern __shared__` and give the size with `shared`"
         )
+    if "device-side kernel launch" in message:
+        return "a kernel cannot launch another here: dynamic parallelism needs a link step. Launch both from Python"
     if "is considered a host variable" in message:
         return "this is a host variable. Pass its value as a parameter, or mark it __device__ or constexpr"
     if 'open source file "curand' in message:

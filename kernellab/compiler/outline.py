@@ -14,7 +14,7 @@ from kernellab.compiler.declarations import code_of, declarations, directive_wor
 from kernellab.compiler.tokens import Token, spell, split, tokenize, top_level
 
 _QUALIFIERS = frozenset({"const", "volatile", "__restrict__", "__restrict", "__grid_constant__"})
-_TYPE_WORDS = frozenset({"class", "typename", "int", "unsigned", "long", "short", "char", "bool", "float", "double"})
+TYPE_WORDS = frozenset({"class", "typename", "int", "unsigned", "long", "short", "char", "bool", "float", "double"})
 
 Span = tuple[int, int]
 
@@ -135,7 +135,7 @@ def _argument(tokens: Sequence[Token]) -> Argument:
     is_array = len(split(declared, "[")) > 1
     declared = split(declared, "[")[0] if is_array else declared
     significant = [token for token in declared if token.text not in _QUALIFIERS]
-    named = len(significant) > 1 and declared[-1].kind == "name" and declared[-1].text not in _TYPE_WORDS | _QUALIFIERS
+    named = len(significant) > 1 and declared[-1].kind == "name" and declared[-1].text not in TYPE_WORDS | _QUALIFIERS
     ctype = declared[:-1] if named else declared
     base = [token for token in ctype if token.text not in _QUALIFIERS and token.text != "*"]
     pointers = sum(token.text == "*" for token in ctype) + is_array
@@ -146,7 +146,7 @@ def _argument(tokens: Sequence[Token]) -> Argument:
 def _template_parameter(tokens: Sequence[Token]) -> TemplateParameter:
     declared, *default = split(tokens, "=")
     words = [token.text for token in declared] or [""]
-    named = len(words) > 1 and declared[-1].kind == "name" and words[-1] not in _TYPE_WORDS
+    named = len(words) > 1 and declared[-1].kind == "name" and words[-1] not in TYPE_WORDS
     is_type = words[0] in ("class", "typename") and "::" not in words
     return TemplateParameter(
         words[-1] if named else "", is_type, spell(default[0]) if default else None, "..." in words

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 
-from kernellab.compiler import lints, logs, unit
+from kernellab.compiler import lints, logs, slots, unit
 from kernellab.compiler.build import Build, Entry, Global
 from kernellab.compiler.datatypes import Parameter, Scalar
 from kernellab.compiler.outline import Definition
@@ -40,7 +40,7 @@ def build(request: Request, known: Signatures | None = None) -> Build:
     if capability(request.arch) not in tools.architectures:
         targets = ", ".join(f"sm_{number}" for number in tools.architectures if number >= 75)
         raise CompileError.saying(f"{tools.name} cannot build for {request.arch}, only for {targets}", "option")
-    return _from_ptx(request) if request.source.is_ptx else _from_cuda(request, known)
+    return _from_slots(request) if request.source.is_ptx else _from_cuda(request, known)
 
 
 def retarget(original: Build, arch: str) -> Build:
@@ -54,7 +54,7 @@ def retarget(original: Build, arch: str) -> Build:
 def source_line(request: Request, instruction: tree.Instruction, files: dict[int, str]) -> int | None:
     """The line of the source itself that an instruction came from, looking through inlined calls."""
     if request.source.is_ptx:
-        return instruction.line
+        return slots.fill(request.source, request.defines).source_line(instruction.line)
     main, location = unit.ROOT + next(iter(request.files.sources)), instruction.location
     while location is not None and (files.get(location.file) != main or not location.line):
         location = location.caller
@@ -118,14 +118,29 @@ def _from_cuda(request: Request, known: Signatures | None) -> Build:
     return _assemble(request, replace(output, ptx=ptx), module, DebugInfo(debug), templates)
 
 
-def _from_ptx(request: Request) -> Build:
+def _from_slots(request: Request) -> Build:
+    filled = slots.fill(request.source, request.defines)
+    module = parsed(filled)
+    files = replace(request.files, sources=dict.fromkeys(request.files.sources, filled.source))
+    try:
+        built = _from_ptx(replace(request, files=files, defines=()), module)
+    except CompileError as error:
+        raise CompileError(filled.traced(error.diagnostics)) from None
+    entries = tuple(replace(entry, errors=filled.traced(entry.errors)) for entry in built.entries)
+    return replace(built, request=request, entries=entries, warnings=filled.traced(built.warnings))
+
+
+def parsed(filled: slots.Filled) -> tree.Module:
+    try:
+        return parse(ascii_only(filled.source.text))
+    except CompileError as error:
+        found = (filled.source.diagnostic(item.line, "error", item.message, item.code) for item in error.diagnostics)
+        raise CompileError(filled.traced(found)) from None
+
+
+def _from_ptx(request: Request, module: tree.Module) -> Build:
     source = request.source
     ptx = ascii_only(source.text)
-    try:
-        module = parse(ptx)
-    except CompileError as error:
-        found = [source.diagnostic(item.line, "error", item.message, item.code) for item in error.diagnostics]
-        raise CompileError(found) from None
     if not module.version and not module.target:  # on the first line, so that every line keeps its number
         major, minor = toolchain().version
         version = f"9.{minor}" if major > 12 else f"8.{min(minor, 8) - (minor == 6)}"
@@ -200,7 +215,7 @@ def _assemble(
     ):
         output, module = replace(_checked(run_ptxas(ptx, request.arch), request), symbol=output.symbol), parse(ptx)
     resources, line_of = logs.resources(output.log), partial(source_line, request, files=module.files)
-    parsed = Parsed(output.ptx, module)
+    shared_ptx = Parsed(output.ptx, module)
     compiled_to_traps = [item for item in warnings if item.code == "store-to-constant"]
     for symbol, function in module.functions.items():
         if not function.is_kernel or function.body is None:
@@ -221,12 +236,12 @@ def _assemble(
         if any(item.opcode == "trap" for each in module.reachable(symbol)[0] for item in each.instructions):
             found += [item for item in compiled_to_traps if _may_be_in(item, name, request)]
         errors = tuple(item for item in found if item.severity == "error")
-        entries.append(Entry(name, symbol, parameters, resources[symbol], parsed, errors))
+        entries.append(Entry(name, symbol, parameters, resources[symbol], shared_ptx, errors))
     variables = {item.name: item for item in _globals(module, debug)}
     inner = (item.name for function in module.functions.values() for item in function.variables)
     types = {symbol: ctype for symbol in (*module.variables, *inner) if debug and (ctype := debug.variable(symbol))}
     unique = {(item.line, item.file, item.code, item.severity == "error" or item.message): item for item in warnings}
-    return Build(request, parsed, output.cubin, tuple(entries), templates, variables, types, tuple(unique.values()))
+    return Build(request, shared_ptx, output.cubin, tuple(entries), templates, variables, types, tuple(unique.values()))
 
 
 def _may_be_in(diagnostic: Diagnostic, kernel: str, request: Request) -> bool:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,8 @@ class Request:
     instance: str | None = None
     """A template to instantiate, as in `reduce<float, 256>`."""
     remove_redundant_barriers: bool = False
+    prelude: str = ""
+    """Declarations that come before the source, and take none of its line numbers."""
     trim: Trim = field(default=Trim(), compare=False)
 
     @property
@@ -97,7 +100,7 @@ def flag_defines(flags: Iterable[str]) -> dict[str, str]:
 
 
 def spell_defines(defines: Mapping[str, object] | None) -> dict[str, str]:
-    """Each value as C text."""
+    """Each value as text. What text is allowed depends on the source: see `check_defines`."""
     if defines is None:
         return {}
     if not isinstance(defines, Mapping):
@@ -118,7 +121,6 @@ def _spell(name: str, value: object) -> str:
             raise LaunchError(f'The constant {name} is {value}, which has no literal. Pass text, such as "INFINITY".')
         return repr(float(value)) + ("f" if isinstance(value, np.float32) else "")
     if isinstance(value, str):
-        check_fragment(value, f"The value of {name}")
         return value.strip()
     is_dtype = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
     if is_dtype and (spelled := c_name(np.dtype(value))):  # type: ignore[call-overload]
@@ -126,6 +128,13 @@ def _spell(name: str, value: object) -> str:
     raise LaunchError(f'The constant {name} must be a number, a NumPy dtype or C text such as "float", not {value!r}.')
 
 
+def check_defines(defines: Mapping[str, str], files: Files) -> None:
+    """A PTX slot takes any text, and a constant of C++ one expression or type."""
+    for name, value in () if files.main.is_ptx else defines.items():
+        check_fragment(value, f"The value of {name}")
+
+
+@lru_cache(maxsize=4096)
 def check_fragment(text: str, what: str) -> None:
     """Refuse text that would reach beyond its place when it is put into a source."""
     # The sentinel is swallowed by a comment or a string that is left open.

@@ -26,7 +26,8 @@ _PLAIN_SPACES = {
     **dict.fromkeys([0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " "),
     **dict.fromkeys([0xAD, 0x200B, 0x200C, 0x200D, 0x200E, 0x200F, 0x2060, 0xFEFF], ""),
 }
-_PTX_START = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*+\.[a-z]", re.DOTALL)
+SLOT = r"\{\{ *([A-Za-z_][A-Za-z0-9_]*) *\}\}"
+_PTX_START = re.compile(rf"(?:\s|//[^\n]*|/\*.*?\*/)*+(?:\.[a-z]|{SLOT})", re.DOTALL)
 
 
 @dataclass(frozen=True)

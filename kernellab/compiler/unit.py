@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from kernellab.compiler.datatypes import NARROW_FLOATS
+from kernellab.compiler.datatypes import narrow_headers
 from kernellab.compiler.request import Edit, Request
 from kernellab.compiler.tokens import tokenize
 
@@ -15,16 +15,36 @@ ROOT = "/kernellab/"
 _LASTING = re.compile(r"#\s*(if|el|endif|define|undef|error)")
 
 
-def texts(request: Request, edits: Iterable[Edit] = ()) -> dict[str, str]:
-    """Each file's text by its path, the source first."""
-    files, defines, changes = request.files, dict(request.defines), list(edits)
+def set_constants(request: Request) -> tuple[list[Edit], dict[str, str]]:
+    """The edits that replace the source's own constants, and the macros that set the others."""
+    defines, changes = dict(request.defines), []
     macros = dict(defines)
-    for name, outline in files.outlines.items():
+    for name, outline in request.files.outlines.items():
         for constant in outline.constants:
             if constant.name in defines:
                 changes.append((name, *constant.value, f" {defines[constant.name]} "))
                 if not constant.conditional:  # a #define in a dead branch would leave the name unset
                     macros.pop(constant.name, None)
+    return changes, macros
+
+
+def implied_headers(request: Request) -> list[str]:
+    """Those for types such as `__half`, where a constant or a template argument names them."""
+    return narrow_headers(" ".join([request.instance or "", *dict(request.defines).values()]))
+
+
+def edited(request: Request, edits: Sequence[Edit]) -> dict[str, str]:
+    """Each file's text by its name, less the host code that was left out."""
+    return {
+        name: _apply(source.text, _in_file(edits, name), _in_file(request.trim.cuts, name))
+        for name, source in request.files.sources.items()
+    }
+
+
+def texts(request: Request, edits: Iterable[Edit] = ()) -> dict[str, str]:
+    """Each file's text by its path, the source first."""
+    files, (changes, macros) = request.files, set_constants(request)
+    changes += edits
     definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
 
     generated: dict[str, str] = {}
@@ -42,14 +62,9 @@ def texts(request: Request, edits: Iterable[Edit] = ()) -> dict[str, str]:
             elif macros:
                 changes.append((name, *include.span, shield(f"<{include.name}>")))
 
-    spelled = set(re.findall(r"\w+", " ".join([request.instance or "", *defines.values()])))
-    needed = sorted({header for name, (_, header) in NARROW_FLOATS.items() if name in spelled})
-    prelude = "".join(f"#include <{header}>\n" for header in needed) + request.trim.prelude + definitions
-
-    result = {
-        ROOT + name: _apply(source.text, _in_file(changes, name), _in_file(request.trim.cuts, name))
-        for name, source in files.sources.items()
-    }
+    prelude = "".join(f"#include <{header}>\n" for header in implied_headers(request))
+    prelude += request.prelude + request.trim.prelude + definitions
+    result = {ROOT + name: text for name, text in edited(request, changes).items()}
     if prelude:
         main = next(iter(result))
         generated[f"{ROOT}system/prelude.h"] = prelude

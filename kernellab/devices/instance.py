@@ -44,6 +44,8 @@ class _Family:
 class Instance:
     def __init__(self, program: Program) -> None:
         self.program = program
+        self.scratch: tuple[str, ...] = ()
+        """Variables that are zero between launches, unless one is cut short."""
         self._families: dict[tuple[Device, Defines], _Family] = {}
         self._assigned: dict[str, dict[Defines, _Assignment]] = {}
         self._outdated: str | None = None
@@ -89,6 +91,10 @@ class Instance:
         if build is not variant.build:
             variant = Variant(build, next(entry for entry in build.entries if entry.symbol == variant.entry.symbol))
         return Scope(self.program, spec, variant, target, arguments)
+
+    def clear_scratch(self, build: Build) -> None:
+        for variable in (build.variables[name] for name in self.scratch):
+            self.image(build).write(variable, bytes(variable.type.size))
 
     def image_to_run(self, launch: Launch) -> Image:
         if (reason := self._outdated) is not None:

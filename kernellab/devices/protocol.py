@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kernellab.compiler.build import Build, Global
 from kernellab.errors import KernelFault
 from kernellab.launch.arguments import ArrayArgument
@@ -68,6 +71,9 @@ class Image(Protocol):
 
     def run(self, launch: Launch) -> None: ...
 
+    def start(self, launch: Launch) -> Callable[[], bool]:
+        """Begins the launch, and returns a call that tells whether it has ended, or raises its fault."""
+
     def uncovered(self, launch: Launch) -> list[str]:
         """What a checked launch lets through unseen."""
 
@@ -109,6 +115,9 @@ class Device(Protocol):
         self, function: Callable[..., object], args: Sequence[Any], *, cold: bool, restore: bool
     ) -> AbstractContextManager[Sampler]:
         """Times the work that a function queues. On leaving, the arrays among `args` are as they were."""
+
+    def mapped_bytes(self, size: int) -> NDArray[np.uint8]:
+        """Zeros in host memory that its kernels can use while they run."""
 
     def lost(self) -> KernelFault | None:
         """The error that ended the context, if one has."""

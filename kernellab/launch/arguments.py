@@ -15,12 +15,13 @@ from kernellab.compiler.datatypes import (
     Pointer,
     Scalar,
     Struct,
+    holds_pointers,
     leaves,
     numpy_dtype,
     uniform_element,
 )
 from kernellab.errors import ArgumentError
-from kernellab.launch.arrays import Array, RawPointer, Unfit, describe
+from kernellab.launch.arrays import Array, RawPointer, Unfit, describe, mark_written
 from kernellab.launch.values import Misfit, from_list, pack, what
 
 _ANY_ARRAY = Pointer(".u64", None, False)
@@ -38,6 +39,13 @@ class ArrayArgument:
     align: int
     itemsize: int
     """Of the type that the kernel sees, which is 16 for a float32 array passed as `float4*`."""
+    is_shared: bool
+    """Whether it is from `kl.mapped`, and the kernel uses it in place."""
+
+    @property
+    def needs_copy(self) -> bool:
+        """Whether a GPU cannot use it where it is."""
+        return self.array.host is not None and not self.is_shared
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,11 @@ class Arguments:
     """The names of pointers to memory that is not known, and that the kernel may write."""
     addresses: dict[tuple[int, int], int]
     """The null and raw pointers, by their parameter's position and their offset in it."""
+
+    def mark_written(self) -> None:
+        for item in self.arrays:
+            if item.written:
+                mark_written(item.array)
 
     def with_addresses(self, addresses: Mapping[ArrayArgument, int]) -> list[bytes]:
         packed = list(self.packed)
@@ -124,24 +137,20 @@ class _Binder:
             hint = " Check the order of the arguments." if isinstance(value, int | float | np.generic) else ""
             hint += " For a raw address, pass kl.pointer({name})." if isinstance(value, int) else ""
             raise Unfit(f"is {what(value)}, but `{ctype.name}` needs an array.{hint}")
-        if ctype.target is not None and _holds_pointers(ctype.target):
+        if ctype.target is not None and holds_pointers(ctype.target):
             self.untracked.append(f"the pointers in {name}")
         target = ctype.target
         while isinstance(target, FixedArray):
             target = target.element
         align = min(array.dtype.alignment, 16) if target is None else target.align
         itemsize = array.dtype.itemsize if target is None else target.size
-        item = ArrayArgument(name, self.position, offset, array, written, align, itemsize)
+        memory = array.mapped if array.contiguous else None
+        is_shared = memory is not None and (memory.on_gpu or self.gpu is None)
+        item = ArrayArgument(name, self.position, offset, array, written, align, itemsize, is_shared)
         self.arrays.append(item)
         found = [dtype_problem(array, ctype.name, target), *_memory_problems(item, ctype.name, self.gpu)]
         self.problems += [str(Misfit.of(name, Unfit(problem))) for problem in found if problem]
-        return array.address if array.host is None else 0
-
-
-def _holds_pointers(ctype: CType) -> bool:
-    if isinstance(ctype, Struct):
-        return any(_holds_pointers(member.type) for member in ctype.members)
-    return _holds_pointers(ctype.element) if isinstance(ctype, FixedArray) else isinstance(ctype, Pointer)
+        return 0 if item.needs_copy else array.address
 
 
 def _listed(name: str, ctype: Pointer, value: list[Any], written: bool) -> Any:
@@ -182,9 +191,9 @@ def _memory_problems(item: ArrayArgument, type_name: str, gpu: int | None) -> li
         problems.append("is read-only, but the kernel writes to it. Pass a copy.")
     elif array.host is not None and item.written and _overlaps_itself(array.host):
         problems.append("is a view whose elements overlap, but the kernel writes to it. Pass {name}.copy().")
-    if array.host is not None:
+    if item.needs_copy:
         return problems
-    if gpu is None:
+    if gpu is None and not item.is_shared:
         return [*problems, "is on a GPU, but the kernel runs on the CPU device. Pass kl.to_numpy({name})."]
     if array.gpu is not None and array.gpu != gpu:
         problems.append(

@@ -37,6 +37,16 @@ def pointer(address: int) -> RawPointer:
     return RawPointer(operator.index(address))
 
 
+class MappedMemory:
+    """The base of the arrays that `kl.mapped` makes."""
+
+    def __init__(self, data: NDArray[np.uint8], *, on_gpu: bool) -> None:
+        self._data = data
+        self.on_gpu = on_gpu
+        """Whether GPUs can reach it too, at the same address."""
+        self.__array_interface__ = data.__array_interface__
+
+
 @dataclass(frozen=True, eq=False)
 class Array:
     owner: Any
@@ -54,6 +64,13 @@ class Array:
     stream: int | None = None
     """The stream that `__cuda_array_interface__` says the data is ready on."""
     broadcast: bool = False
+
+    @property
+    def mapped(self) -> MappedMemory | None:
+        base: object = self.host
+        while isinstance(base, np.ndarray):
+            base = base.base
+        return base if isinstance(base, MappedMemory) else None
 
     @property
     def size(self) -> int:

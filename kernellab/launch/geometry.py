@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kernellab.compiler.build import Entry
 from kernellab.compiler.datatypes import Pointer, Scalar
 from kernellab.errors import LaunchError, UnsupportedError
 from kernellab.launch.expressions import Expression
 from kernellab.launch.scope import Scope
-from kernellab.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP, Target, capability, ceil_div
+from kernellab.launch.spec import Spec, dimensions
+from kernellab.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, PORTABLE_CLUSTER, WARP, Target, capability, ceil_div
 
 Dim3 = tuple[int, int, int]
 
@@ -24,16 +25,19 @@ def dim3(values: tuple[int, ...]) -> Dim3:
     return x, y, z
 
 
+def rank(dims: Sequence[object]) -> int:
+    """How many dimensions are in use: trailing ones of 1 are not."""
+    return max(axis + 1 for axis, length in enumerate(dims) if length != 1 or not axis)
+
+
 def show(dims: tuple[int, ...]) -> str:
-    while len(dims) > 1 and dims[-1] == 1:
-        dims = dims[:-1]
+    dims = dims[: rank(dims)]
     return str(dims[0]) if len(dims) == 1 else str(dims)
 
 
 def show_index(index: Dim3, dims: Dim3) -> str:
     """A thread's or a block's coordinates, less the dimensions that are not used."""
-    rank = max(axis + 1 for axis in range(3) if dims[axis] > 1 or not axis)
-    return str(index[0]) if rank == 1 else str(index[:rank])
+    return str(index[0]) if rank(dims) == 1 else str(index[: rank(dims)])
 
 
 def _numbers(scope: Scope, key: str, block: Dim3 | None) -> tuple[int, ...]:
@@ -60,14 +64,18 @@ def largest_block(entry: Entry, target: Target) -> tuple[int, str]:
     return min(limits, key=lambda limit: limit[0])
 
 
-def block_and_shared(scope: Scope) -> tuple[Dim3, int]:
-    spec, entry = scope.spec, scope.variant.entry
-    scope.constants(spec.expressions)
+def require_shared(spec: Spec, entry: Entry) -> None:
     if spec.shared is None and entry.dynamic_shared:
         raise LaunchError(
             f"{entry.name} uses `extern __shared__` memory, whose size is not set. Give it in bytes, as in "
             'configure(shared="block.x * sizeof(float)"), --shared on the cell, or kernel[grid, block, shared].'
         )
+
+
+def block_and_shared(scope: Scope) -> tuple[Dim3, int]:
+    spec, entry = scope.spec, scope.variant.entry
+    scope.constants(spec.expressions)
+    require_shared(spec, entry)
     for block in _blocks(scope):
         shared = _numbers(scope, "shared", block)[0] if spec.shared else 0
         if entry.resources.static_shared + shared <= scope.target.shared_per_block:
@@ -95,9 +103,9 @@ def _blocks(scope: Scope) -> Iterator[Dim3]:
     elif required := entry.tuning.get("reqntid"):
         yield dim3(required)
     else:
-        rank = sum(len(item.items) if isinstance(item, Expression) else 1 for item in spec.size or (1,))
-        block, most = list(_DEFAULT_BLOCKS[rank]), largest_block(entry, scope.target)[0]
-        if rank == 1 and most < block[0]:
+        axes = len(dimensions(spec.size or (1,)))
+        block, most = list(_DEFAULT_BLOCKS[axes]), largest_block(entry, scope.target)[0]
+        if axes == 1 and most < block[0]:
             block[0] = most
         while True:
             if (threads := math.prod(block)) <= most:
@@ -165,7 +173,7 @@ def cluster_for(scope: Scope, grid: Dim3) -> Dim3 | None:
     cluster = dim3(chosen)
     if capability(target.arch) < 90:
         raise UnsupportedError(f"Clusters need sm_90 or later, and {target.name} is {target.arch}.")
-    most = _MAX_CLUSTER if capability(target.arch) in _LARGE_CLUSTER_ARCHITECTURES else _MAX_CLUSTER // 2
+    most = _MAX_CLUSTER if capability(target.arch) in _LARGE_CLUSTER_ARCHITECTURES else PORTABLE_CLUSTER
     most = min([most, *entry.tuning.get("maxclusterrank", ())])
     if math.prod(cluster) > most:
         raise LaunchError(f"{entry.name}: a cluster has {math.prod(cluster)} blocks, and the limit is {most}.")
@@ -174,10 +182,14 @@ def cluster_for(scope: Scope, grid: Dim3) -> Dim3 | None:
     return cluster
 
 
-def check_cooperative(scope: Scope, grid: Dim3, block: Dim3, shared: int) -> None:
-    spec, entry, target = scope.spec, scope.variant.entry, scope.target
+def require_cooperative(spec: Spec, entry: Entry) -> None:
     if entry.syncs_grid and spec.cooperative is None:
         raise LaunchError(f"{entry.name} synchronises its grid, which needs configure(cooperative=True).")
+
+
+def check_cooperative(scope: Scope, grid: Dim3, block: Dim3, shared: int) -> None:
+    spec, entry, target = scope.spec, scope.variant.entry, scope.target
+    require_cooperative(spec, entry)
     if spec.cooperative:
         used = entry.resources
         limits = target.block_limits(math.prod(block), used.registers, used.static_shared + shared, used.barriers)

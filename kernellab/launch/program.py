@@ -11,7 +11,7 @@ from kernellab.compiler import pipeline, probe, workers
 from kernellab.compiler.build import Build, Entry
 from kernellab.compiler.host import splitting
 from kernellab.compiler.outline import Definition
-from kernellab.compiler.request import Defines, Request, check_fragment
+from kernellab.compiler.request import Defines, Request, check_defines, check_fragment
 from kernellab.compiler.tokens import spell, split, squeeze, tokenize, top_level
 from kernellab.errors import ArgumentError, LaunchError
 from kernellab.launch import templates
@@ -109,6 +109,13 @@ class Program:
             raise LaunchError(f"With the constants {defines}, the source has no kernel {spec.name}.")
         return found
 
+    def for_arch(self, variant: Variant, arch: str) -> Variant:
+        build = self.build(replace(variant.build.request, arch=arch))
+        same = (entry for entry in build.entries if entry.signature == variant.entry.signature)
+        if (entry := next(same, None)) is None:
+            raise LaunchError(f"Built for {arch}, the source has no {variant.entry.signature}.")
+        return Variant(build, entry)
+
     def build_for(self, spec: Spec) -> Build:
         """The build with the spec's constants, and no template instance."""
         return self.build(self._request(self.defines | dict(spec.defines), self.template_of(spec)))
@@ -152,6 +159,7 @@ class Program:
 
     def _request(self, defines: Mapping[str, str], template: Definition | None) -> Request:
         files = self.request.files
+        check_defines(defines, files)
         own = {parameter.name for parameter in template.template_parameters} if template else set()
         # A macro that is named like a template parameter would break that template, whichever kernel is wanted.
         skipped = own | (files.template_parameters - files.constants)
@@ -164,6 +172,8 @@ class Program:
             if name not in names and name not in expression_names:
                 close = difflib.get_close_matches(name, sorted(names | expression_names), 1)
                 fix = f"Did you mean {close[0]}?" if close else f"If a system header reads it, use the option -D{name}."
+                if self.request.source.is_ptx and not close:
+                    fix = f"In PTX, write {{{{{name}}}}} where its value goes."
                 raise LaunchError(f"The constant {name} occurs neither in the source nor in an expression. {fix}")
 
     def _lookup(self, text: str) -> _Lookup:

@@ -49,13 +49,13 @@ class Scope:
         wanted = sorted(names - BUILT_IN_SIZES.keys())
         return {**BUILT_IN_SIZES, **self.program.constants(self.variant, self.spec, wanted)}
 
-    def evaluate(
-        self, what: str, expression: Expression, block: tuple[int, ...] | None, extra: Mapping[str, int] | None = None
-    ) -> tuple[Value, ...]:
-        """`extra` has values for names that are not the kernel's."""
+    def checked_constants(
+        self, what: str, expression: Expression, extra: Mapping[str, int] | None = None, *, has_block: bool
+    ) -> dict[str, int | None]:
+        """The constants that an expression uses. A name that means nothing is an error, in any branch."""
         constants, where = {**self.constants([expression]), **(extra or {})}, f'{what}="{expression.text}"'
-        for reference in expression.references:  # also those in a branch that is not taken
-            if reference.attribute in ("x", "y", "z") and block is None:
+        for reference in expression.references:
+            if reference.attribute in ("x", "y", "z") and not has_block:
                 raise LaunchError(f"{where} cannot use {reference}, which it is there to decide.")
             known = reference.name in self.positions or constants.get(reference.name) is not None
             if not known and reference.attribute in (None, "size", "shape"):
@@ -63,6 +63,14 @@ class Scope:
                     f"{where} uses `{reference.name}`, which is neither a parameter of {self.variant.entry.signature} "
                     "nor an integer constant at the source's file scope."
                 )
+        return constants
+
+    def evaluate(
+        self, what: str, expression: Expression, block: tuple[int, ...] | None, extra: Mapping[str, int] | None = None
+    ) -> tuple[Value, ...]:
+        """`extra` has values for names that are not the kernel's."""
+        constants = self.checked_constants(what, expression, extra, has_block=block is not None)
+        where = f'{what}="{expression.text}"'
 
         def look_up(reference: Reference) -> Value:
             if reference.attribute == "sm_count":

@@ -72,6 +72,11 @@ class Spec:
         return replace(self, **changes)
 
 
+def dimensions(extent: Extent | None) -> list[int | str]:
+    """One number or expression for each."""
+    return [part for item in extent or () for part in (item.parts if isinstance(item, Expression) else [item])]
+
+
 def _whole(key: str, value: Any) -> int:
     if not isinstance(value, bool | np.bool_):
         with contextlib.suppress(TypeError):
@@ -83,7 +88,7 @@ def _whole(key: str, value: Any) -> int:
 def _extent(key: str, value: Any) -> Extent:
     items = value if isinstance(value, tuple | list) else (value,)
     extent = tuple(parse(item) if isinstance(item, str) else _whole(key, item) for item in items)
-    count = sum(len(item.items) if isinstance(item, Expression) else 1 for item in extent)
+    count = len(dimensions(extent))
     if not 1 <= count <= (1 if key == "shared" else 3):
         wanted = "one number of bytes" if key == "shared" else "1 to 3 dimensions"
         raise LaunchError(f"`{key}` takes {wanted}, but {value!r:.80} has {count}.")

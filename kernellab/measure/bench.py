@@ -17,10 +17,10 @@ from kernellab.devices.instance import Instance
 from kernellab.devices.protocol import Rehearsal
 from kernellab.errors import ArgumentError, CompileError, KernelFault, KernelLabError, LaunchError, UnsupportedError
 from kernellab.launch.arrays import describe, to_numpy
-from kernellab.launch.expressions import Expression, Reference
-from kernellab.launch.geometry import dim3, wanted_block
+from kernellab.launch.expressions import Reference
+from kernellab.launch.geometry import dim3, rank, wanted_block
 from kernellab.launch.plan import Launch
-from kernellab.launch.spec import Spec
+from kernellab.launch.spec import Spec, dimensions
 from kernellab.measure import journal, keys, occupancy, timing
 from kernellab.measure.space import SETTINGS, Point, Space
 from kernellab.measure.timing import Options, Timing
@@ -30,6 +30,7 @@ _SECONDS = 0.012  # for sampling one configuration
 _SLOW = 1.25  # times the best so far, from where a few samples are enough
 _SHORTEST_TIMEOUT, _TIMEOUT_FACTOR = 1.0, 100
 _STARTS_TRIED = 200
+_PLAY_OFF_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -125,11 +126,9 @@ class Bench:
             sides = getattr(launch, match[1])
             if match[2]:
                 return sides["xyz".index(match[2])]
-            rank = max(
-                len(values[0]) if isinstance(values[0], tuple) else 1,
-                *(axis + 1 for axis in range(3) if sides[axis] > 1 or not axis),
-            )
-            return sides[:rank] if rank > 1 or isinstance(values[0], tuple) else sides[0]
+            if isinstance(values[0], tuple):
+                return sides[: max(len(values[0]), rank(sides))]
+            return sides[: rank(sides)] if rank(sides) > 1 else sides[0]
         if key in self.space.parameters:
             return self.args[self.space.parameters[key]]
         present = self.instance.program.constants(launch.scope.variant, launch.spec, [key])[key]
@@ -160,8 +159,7 @@ class Bench:
 
         def look_up(reference: Reference) -> Any:
             if reference.name == "block" and reference.attribute:
-                block = self.spec_of(point).block or ()
-                parts = [part for item in block for part in (item.parts if isinstance(item, Expression) else [item])]
+                parts = dimensions(self.spec_of(point).block)
                 sides = [point.get(part, part) if isinstance(part, str) else part for part in parts]
                 if sides and all(isinstance(side, int) for side in sides):
                     return dim3(tuple(sides))["xyz".index(reference.attribute)]
@@ -189,7 +187,7 @@ class Bench:
         identity = keys.kernel_identity(self.instance, self.spec_of(point))
         return keys.measurement(identity, self.space.arguments(point, self.args), *self.options.conditions)
 
-    def recall(self, point: Point, gpu: str | None = None) -> Trial | None:
+    def recall(self, point: Point) -> Trial | None:
         """The journal's newest row. A GPU takes only its own kind's, verified in the same way."""
         try:
             rows = found.rows(self.key(point)) if (found := journal.current()) else []
@@ -200,9 +198,9 @@ class Bench:
             rows = [row for row in rows if (row.gpu, row.compiler) == (gpu, timing.compiler())][:1]
             rows = [row for row in rows if row.check == check or (check == "none" and row.status != "wrong")]
             rows = [row for row in rows if not (row.status == "wrong" and self.verifier.is_given)]
-        row = next((row for row in rows if gpu in (None, row.gpu)), None)
-        if row is None:
+        if not rows:
             return None
+        row = rows[0]
         result = Timing.recorded(row, self.spec.name, self.options) if row.status == "ok" else None
         return Trial(point, row.status, row.message, result, row.registers, row.occupancy, "recorded", row.gpu)
 
@@ -295,12 +293,12 @@ class Bench:
             rehearsal.run()
         return self.verifier.complaint(launch, rehearsal)
 
-    def play_off(self, points: Sequence[Point], rounds: int = 3) -> list[Trial]:
+    def play_off(self, points: Sequence[Point]) -> list[Trial]:
         """Verifies the leaders, and measures them in turn, so that a drift of the clock favours none."""
         launches = [self.prepare(point) for point in points]
         results = [self.attempt(point, launch) for point, launch in zip(points, launches, strict=True)]
         started = time.monotonic()
-        for _ in range(rounds - 1):
+        for _ in range(_PLAY_OFF_ROUNDS - 1):
             for index, (earlier, launch) in enumerate(zip(results, launches, strict=True)):
                 if earlier.timing is None or time.monotonic() - started > 10:
                     continue

@@ -17,8 +17,8 @@ from kernellab.compiler.headers import Files
 from kernellab.compiler.tokens import squeeze, tokenize
 from kernellab.devices.instance import Instance
 from kernellab.launch.arrays import RawPointer, Unfit, describe
-from kernellab.launch.expressions import Expression
-from kernellab.launch.spec import GEOMETRY, Spec
+from kernellab.launch.geometry import rank
+from kernellab.launch.spec import GEOMETRY, Spec, dimensions
 
 _LIBRARIES = ("numpy", "cupy", "cupyx", "torch")
 
@@ -47,7 +47,8 @@ def _value(value: Any) -> object:
         return "pointer"
     with contextlib.suppress(Unfit):
         if (array := describe(value)) is not None and array.shape:
-            return [list(array.shape), array.dtype.name if array.dtype.names is None else str(array.dtype)]
+            dtype = array.dtype.name if array.dtype.names is None else str(array.dtype)
+            return [list(array.shape), dtype, *["mapped"] * bool(array.mapped)]
     if isinstance(value, np.generic | np.ndarray):
         return _value(value.tolist())
     if isinstance(value, Mapping):
@@ -62,13 +63,8 @@ def _value(value: Any) -> object:
 def kernel_identity(instance: Instance, spec: Spec) -> list[object]:
     program, settings = instance.program, {}
     for key in GEOMETRY:
-        items = [
-            part
-            for item in getattr(spec, key) or ()
-            for part in (item.parts if isinstance(item, Expression) else [item])
-        ]
-        while len(items) > 1 and items[-1] == 1:
-            items.pop()
+        items = dimensions(getattr(spec, key))
+        items = items and items[: rank(items)]
         settings[key] = [] if key == "shared" and items == [0] else items
     assigned = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(instance.assigned(spec).items())}
     request = program.request

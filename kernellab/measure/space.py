@@ -15,8 +15,9 @@ from kernellab.compiler.request import spell_defines
 from kernellab.errors import LaunchError
 from kernellab.launch import expressions
 from kernellab.launch.expressions import Expression
+from kernellab.launch.geometry import rank
 from kernellab.launch.program import Program
-from kernellab.launch.spec import Spec
+from kernellab.launch.spec import Spec, dimensions
 
 Point = dict[str, Any]
 
@@ -94,11 +95,10 @@ class Space:
             elif value is not None and match[2] is None:
                 settings[key] = value
             elif value is not None:
-                own = getattr(spec, match[1]) or defaults[match[1]]
-                parts = [part for item in own for part in (item.parts if isinstance(item, Expression) else [item])]
+                parts = dimensions(getattr(spec, match[1]) or defaults[match[1]])
                 sides = [*settings.get(match[1], parts), 1, 1][:3]
                 sides["xyz".index(match[2])] = value
-                settings[match[1]] = tuple(sides[: max(axis + 1 for axis in range(3) if sides[axis] != 1 or not axis)])
+                settings[match[1]] = tuple(sides[: rank(sides)])
         spell_defines(settings.get("defines"))
         return settings
 

@@ -7,6 +7,7 @@ from typing import Any
 from kernellab.launch import geometry
 from kernellab.launch.expressions import Expression
 from kernellab.launch.plan import Launch
+from kernellab.launch.spec import dimensions
 from kernellab.targets import WARP
 
 
@@ -14,8 +15,7 @@ def default_space(launch: Launch) -> tuple[dict[str, list[Any]], list[str]]:
     """Each control's values, where None leaves the setting as it is; and the keys that Sweep varies."""
     spec, entry, target = launch.spec, launch.entry, launch.scope.target
     most = geometry.largest_block(entry, target)[0]
-    sized = sum(len(item.items) if isinstance(item, Expression) else 1 for item in spec.size or ())
-    rank = max(sized, *(axis + 1 for axis in range(3) if launch.block[axis] > 1 or not axis))
+    rank = max(len(dimensions(spec.size)), geometry.rank(launch.block))
     space: dict[str, list[Any]] = {"block": sorted({*range(WARP, most + 1, WARP), launch.block[0]})}
     if rank > 1:
         sides = ([2**power for power in range(first, last)] for first, last in ((2, 9), (0, 7), (0, 5)))

@@ -66,6 +66,8 @@ HOST_CODE = {
     "explicitly for the host": "__host__ inline int twice(int x) { return 2 * x; }\n",
     "branches that each open a brace": "#ifdef _WIN32\nvoid f(int a) {\n#else\nvoid f() {\n#endif\n}\n",
     "a conditional in a function": "void f() {\n#if 1\n#pragma omp parallel\n g();\n#endif\n}\n",
+    "more errors than the compiler reports": "#include <GL/gl.h>\n"
+    + "".join(f"typedef void (*Call{number})(GLenum mode);\n" for number in range(3500)),
     "dead text": "#if 0\nvoid broken( {\n#endif\nvoid f() {}\n",
     "braces in strings and defaults": "void f(Options o = {}, char c = '}') { puts(\"}\"); /* } */ }\n",
     "macros for functions": "#define BIND(name) void name() { fill<<<1, 4>>>(0); }\nBIND(a)\nBIND(b)\nvoid f() {}\n",
@@ -189,6 +191,7 @@ FAULTS = {
     "a failed static_assert": ('const int N = 3;\nstatic_assert(N % 2 == 0, "N is odd");', 3, "N is odd"),
     "a missing constant": ("__global__ void k() { __shared__ int s[TILE]; s[0] = 1; }", 2, "-D TILE=VALUE"),
     "one behind another": ("const int AREA = TILE * 2;\n__global__ void k(int* x) { *x = AREA; }", 2, "-D TILE=VALUE"),
+    "a launch from a kernel": ("__global__ void k() { k<<<1, 1>>>(); }", 2, "dynamic parallelism"),
     "a missing type": ("__global__ void k(REAL* x) {}", 2, "-D REAL=float"),
     "a shuffle from before Volta": ("__global__ void k(int* x) { *x = __shfl_up(*x, 1); }", 2, "__shfl_up_sync"),
 }

@@ -116,7 +116,7 @@ def explained(parts: Parts, trim: Trim, diagnostics: Iterable[Diagnostic]) -> li
         else:
             found[item] = item
     errors = [item for item in found.values() if item is not None] or list(found)
-    for part in absent if any("is undefined" in item.message for item in errors) else ():
+    for part in absent:
         errors += trim.failed[part.file, part.start]
     if parts.has_host_program and not parts.of(Kind.DEVICE):
         errors.append(Diagnostic(None, "error", "there is no device code: a kernel is marked __global__", "host-only"))

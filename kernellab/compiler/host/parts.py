@@ -12,6 +12,7 @@ from itertools import pairwise
 from kernellab.compiler.declarations import CLASS_KEYS, code_of, declarations, directive_words, parameter_list
 from kernellab.compiler.headers import Files
 from kernellab.compiler.host import headers
+from kernellab.compiler.outline import TYPE_WORDS
 from kernellab.compiler.request import Trim
 from kernellab.compiler.tokens import Token, is_balanced, split, tokenize, top_level
 from kernellab.errors import Diagnostic
@@ -61,11 +62,13 @@ class Parts:
     def __init__(self, files: Files) -> None:
         self.files = files
         self._macros: dict[str, set[str]] = defaultdict(set)
-        self._statements: set[str] = set()
+        self.statements: set[str] = set()
+        """The macros that stand for whole declarations."""
         self.all = [part for file in files.sources for part in self._directives(file)]
         for file, source in files.sources.items():
-            for _, tokens in declarations(code_of(source.text), self._statements):
+            for _, tokens in declarations(code_of(source.text), self.statements):
                 self.all += self._classify(file, tokens, None)
+        self._by_kind = {kind: [part for part in self.all if part.kind == kind] for kind in Kind}
 
     def expanded(self, tokens: Iterable[Token]) -> set[str]:
         """The names among the tokens, and in the macros that they use."""
@@ -77,13 +80,22 @@ class Parts:
             pending += new
         return found
 
-    def of(self, *kinds: Kind) -> list[Part]:
-        return [part for part in self.all if part.kind in kinds]
+    def of(self, kind: Kind) -> list[Part]:
+        return self._by_kind[kind]
 
     @cached_property
     def device_names(self) -> set[str]:
         """Every name that device code mentions."""
         return self.expanded(token for part in self.of(Kind.DEVICE) for token in part.tokens)
+
+    @cached_property
+    def opens_std(self) -> bool:
+        return any([token.text for token in part.tokens[1:3]] == ["namespace", "std"] for part in self.of(Kind.EITHER))
+
+    @cached_property
+    def own_names(self) -> set[str]:
+        """Those that the source declares, other than as host functions."""
+        return {name for part in self.all if part.kind != Kind.FUNCTION for name in part.names}
 
     @cached_property
     def has_host_program(self) -> bool:
@@ -104,16 +116,21 @@ class Parts:
         defined = (part for part in self.of(Kind.EITHER) if {"{", "="} & {token.text for token in part.tokens})
         return Counter(name for part in defined if part.owner is None for name in part.names)
 
-    def at(self, diagnostic: Diagnostic, trim: Trim) -> Part | None:
-        """The innermost part at a diagnostic's place. Where several share its line, device code comes first."""
-        found, blank = [], {(file, start, end) for file, start, end, _ in trim.cuts}
-        for part in (part for part in self.all if diagnostic.line and (part.file, part.start, part.end) not in blank):
-            source = self.files.sources[part.file]
-            if diagnostic.file == (None if source is self.files.main else source.name):
-                start = source.offset(diagnostic.line or 1, diagnostic.column or 0)
-                end = start + (1 if diagnostic.column is not None else len(source.line(diagnostic.line)))
-                found += [part] * (part.start < end and start <= part.end)
-        return min(found, key=lambda part: (part.kind != Kind.DEVICE, part.end - part.start), default=None)
+    def locate(self, diagnostics: Iterable[Diagnostic], trim: Trim) -> dict[Diagnostic, Part | None]:
+        """The innermost part at each one's place. Where several share its line, device code comes first."""
+        blank = {(file, start, end) for file, start, end, _ in trim.cuts}
+        present = [part for part in self.all if (part.file, part.start, part.end) not in blank]
+        present.sort(key=lambda part: (part.kind != Kind.DEVICE, part.end - part.start))
+        found: dict[Diagnostic, Part | None] = {}
+        for item in diagnostics:
+            found[item] = None
+            for file, source in self.files.sources.items():
+                if item.line and item.file == (None if source is self.files.main else source.name):
+                    start = source.offset(item.line, item.column or 0)
+                    end = start + (len(source.line(item.line)) if item.column is None else 1)
+                    there = (part for part in present if part.file == file and part.start < end and start <= part.end)
+                    found[item] = found[item] or next(there, None)
+        return found
 
     def _directives(self, file: str) -> Iterator[Part]:
         """Reads the macros, and yields the includes that are not the user's own files."""
@@ -124,7 +141,7 @@ class Parts:
             if len(words) > 1 and words[0].text == "define":
                 self._macros[words[1].text] |= {word.text for word in words[2:] if word.kind == "name"}
                 if words[-1].text in ("}", ";", "{"):
-                    self._statements.add(words[1].text)
+                    self.statements.add(words[1].text)
             elif words[1:] and (include := includes.get(words[1].start)) and (file, include) not in self.files.links:
                 yield Part(
                     file, [token], Kind.HEADER if headers.is_for_host(include.name) else Kind.EITHER, (include.name,)
@@ -148,7 +165,7 @@ class Parts:
             if "enum" in words:
                 names, inside = (*names, *(piece[0].text for piece in split(inside, angles=False) if piece)), []
             yield Part(file, tokens, Kind.EITHER, names, owner=owner)
-            for _, member in declarations(inside, self._statements):
+            for _, member in declarations(inside, self.statements):
                 yield from self._classify(file, member, names[0] if names else "")
         elif opening is not None and (is_definition or (owner is not None and {"virtual", "override"} & set(words))):
             after = next(token for _, token in outer[opening:] if token.text in (":", "{", ";"))
@@ -179,7 +196,7 @@ def _names(outer: Sequence[tuple[int, Token]], opening: int | None, is_class: bo
     else:
         pieces = [split(piece, "=", angles=False)[0] for piece in split(tokens, angles=False) if piece]
     named = ([token.text for token in piece if token.kind == "name" and token.text != "final"] for piece in pieces)
-    return tuple(found[-1] for found in named if found and found[-1] not in CLASS_KEYS)
+    return tuple(found[-1] for found in named if found and found[-1] not in CLASS_KEYS | TYPE_WORDS | {"void"})
 
 
 def _launches(tokens: Sequence[Token]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -15,6 +15,8 @@ from kernellab.compiler.tokens import top_level
 from kernellab.errors import CompileError, Diagnostic
 
 _MOST_ROUNDS = 30
+_ERROR_LIMIT = 50  # NVRTC stops at 100, of which some repeat
+_UNDEFINED = re.compile(r'identifier "(\w+)" is undefined')
 _parts = lru_cache(maxsize=8)(Parts)
 
 
@@ -37,14 +39,14 @@ def build(request: Request, builder: Callable[[Request], Build]) -> Build:
 
 
 def _improved(parts: Parts, trim: Trim, diagnostics: list[Diagnostic]) -> Trim | None:
-    errors = {item: parts.at(item, trim) for item in diagnostics if item.severity == "error" and item.code != "ptxas"}
+    errors = parts.locate((item for item in diagnostics if item.severity == "error" and item.code != "ptxas"), trim)
     lasting = (item for item, part in errors.items() if not part or part.kind not in (Kind.FUNCTION, Kind.VARIABLE))
     supplied = trim.supplied | {name for item in lasting for name in _wanted(parts, item)}
     outside = any(part is None or part.kind != Kind.DEVICE for part in errors.values())
     is_split = trim.is_split or (outside and bool(parts.of(Kind.DEVICE)))
     failed = dict(trim.failed)
     if (supplied, is_split) == (trim.supplied, trim.is_split) and is_split:
-        for item, part in errors.items():
+        for item, part in (*errors.items(), *_unreported(parts, errors)):
             is_hosts = parts.has_host_program or item.message.startswith("this is a host")
             if is_hosts and part and parts.is_dispensable(part) and "static assertion" not in item.message:
                 place = part.file, part.start
@@ -56,15 +58,23 @@ def _improved(parts: Parts, trim: Trim, diagnostics: list[Diagnostic]) -> Trim |
     return _improved(parts, better, diagnostics) if is_split != trim.is_split else None
 
 
+def _unreported(parts: Parts, errors: Mapping[Diagnostic, Part | None]) -> Iterator[tuple[Diagnostic, Part]]:
+    """Where the compiler gave up, the other declarations that use a name which it found undefined."""
+    undefined = {match[1]: item for item in errors if (match := _UNDEFINED.match(item.message))}
+    for part in parts.of(Kind.EITHER) if len(errors) >= _ERROR_LIMIT else ():
+        if parts.device_names.isdisjoint(part.names):
+            yield from (
+                (undefined[name], part) for name in sorted(undefined.keys() & {t.text for t in part.tokens})[:1]
+            )
+
+
 def _wanted(parts: Parts, error: Diagnostic) -> Iterator[str]:
     """The standard names that an error misses."""
-    own = {name for part in parts.all if part.kind != Kind.FUNCTION for name in part.names}
     if match := re.match(r'namespace "std" has no member (?:class )?"(\w+)"', error.message):
         candidates = [f"std::{match[1]}"]
-    elif match := re.match(r'identifier "(\w+)" is undefined|(\w+) is not a template', error.message):
-        name = match[1] or match[2]
-        opens_std = any([token.text for token in part.tokens[1:3]] == ["namespace", "std"] for part in parts.all)
-        candidates = [] if name in own else [name, *[f"std::{name}"] * opens_std]
+    elif match := _UNDEFINED.match(error.message) or re.match(r"(\w+) is not a template", error.message):
+        name = match[1]
+        candidates = [] if name in parts.own_names else [name, *[f"std::{name}"] * parts.opens_std]
     elif "complete" in error.message:  # NVRTC names these two types, without defining them
         yield from {"__half", "__nv_bfloat16"} & parts.files.names
         return

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernellab import targets
 from kernellab.compiler.build import Build
@@ -41,6 +42,11 @@ class CpuDevice:
 
     def function_rehearsal(self, function: object, args: object, *, cold: bool, restore: bool) -> NoReturn:
         raise UnsupportedError(f"Nothing is timed: {self.why_untimed}.")
+
+    def mapped_bytes(self, size: int) -> NDArray[np.uint8]:
+        from kernellab.devices.cpu.variables import aligned_zeros
+
+        return aligned_zeros(size)
 
     def lost(self) -> None:
         return None

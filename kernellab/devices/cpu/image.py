@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -20,9 +20,9 @@ from kernellab.devices.cpu.running import Run
 from kernellab.devices.cpu.variables import Variables
 from kernellab.devices.faults import Site
 from kernellab.devices.protocol import Observer, Shortcuts
+from kernellab.devices.started import on_thread
 from kernellab.errors import UnsupportedError, quoted
 from kernellab.launch.arguments import ArrayArgument
-from kernellab.launch.arrays import mark_written
 from kernellab.launch.plan import Launch
 from kernellab.ptx.tree import Module, names
 
@@ -35,6 +35,18 @@ def _prepare(launch: Launch, executable: Executable, memory: Memory, buffers: Se
     extras = {f"buffer {number}": buffer for number, buffer in enumerate(buffers)}
     memory.add(extras | ({"the device heap": heap.memory} if heap else {}))
     return Run(launch, executable, memory, heap)
+
+
+def _complete(run: Run, *, show_progress: bool) -> None:
+    try:
+        run.wait(run.launch.spec.timeout, show_progress=show_progress)
+    finally:
+        run.memory.write_back()
+
+
+def _print(run: Run) -> None:
+    if output := run.services.output:
+        print(output, end="", flush=True)
 
 
 class _Rehearsal:
@@ -128,19 +140,31 @@ class CpuImage:
             raise UnsupportedError(f"{launch.entry.name}: the CPU device cannot run clusters. This launch needs a GPU.")
         return known[symbol]
 
-    def run(self, launch: Launch) -> None:
+    def _ready(self, launch: Launch) -> Run:
         executable = self._executable(launch, self.build.module)
-        memory = Memory(launch, executable.listing, self.variables)
-        run = _prepare(launch, executable, memory, [])
+        launch.arguments.mark_written()
+        return _prepare(launch, executable, Memory(launch, executable.listing, self.variables), [])
+
+    def run(self, launch: Launch) -> None:
+        run = self._ready(launch)
         try:
-            run.wait(launch.spec.timeout)
+            _complete(run, show_progress=True)
         finally:
-            memory.write_back()
-            for item in launch.arguments.arrays:
-                if item.written:
-                    mark_written(item.array)
-            if output := run.services.output:
-                print(output, end="", flush=True)
+            _print(run)
+
+    def start(self, launch: Launch) -> Callable[[], bool]:
+        run = self._ready(launch)
+        is_over = on_thread(lambda: _complete(run, show_progress=False), run.cancel)
+
+        def has_ended() -> bool:
+            ended = True
+            try:
+                return (ended := is_over())
+            finally:
+                if ended:  # in the thread, and so the cell, that sees the end
+                    _print(run)
+
+        return has_ended
 
     def uncovered(self, launch: Launch) -> list[str]:
         return []

@@ -64,7 +64,7 @@ class Memory:
 
     def _place(self, buffer: HostBuffer) -> dict[ArrayArgument, int]:
         data, align = buffer.data, max(self._align, *(item.align for item in buffer.offsets))
-        if (data.ctypes.data - buffer.padding) % align:
+        if not any(item.is_shared for item in buffer.offsets) and (data.ctypes.data - buffer.padding) % align:
             data = aligned_zeros(data.size + buffer.padding)[buffer.padding :]
             data[:] = buffer.data
             self._copies.append((buffer, data))

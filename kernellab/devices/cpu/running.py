@@ -68,7 +68,7 @@ class Run:
             "%envreg2": barrier % 2**32,
         }.get(name, 0)
 
-    def wait(self, timeout: float | None) -> None:
+    def wait(self, timeout: float | None, *, show_progress: bool = True) -> None:
         """Runs the launch to its end. The calling thread only waits, so that it can be interrupted."""
         count = min(len(os.sched_getaffinity(0)), self.blocks)
         finished = [threading.Event() for _ in range(count)]
@@ -90,7 +90,7 @@ class Run:
                         self.grid.stop = now > deadline
                     elif now - start > (timeout or math.inf):
                         self._timed_out = self.grid.stop = True
-                    elif now - start > _QUIET_SECONDS:
+                    elif show_progress and now - start > _QUIET_SECONDS:
                         bar = bar or stack.enter_context(
                             progress_bar(f"{self.launch} on the CPU", self.blocks, "blocks")
                         )
@@ -103,8 +103,11 @@ class Run:
             site = min(self._stopped, key=lambda site: (site.block or ())[::-1], default=Site(self.launch))
             raise site.timeout(timeout)
 
-    def _stop(self, threads: list[threading.Thread]) -> None:
+    def cancel(self) -> None:
         self.grid.stop = 1
+
+    def _stop(self, threads: list[threading.Thread]) -> None:
+        self.cancel()
         for thread in threads:
             while thread.is_alive():
                 try:

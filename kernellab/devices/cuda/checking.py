@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -17,9 +16,10 @@ from cuda.bindings import driver as cu
 from kernellab.compiler import workers
 from kernellab.compiler.build import Build, Entry
 from kernellab.compiler.guarded import GuardedCubin, Shape, build_guarded
-from kernellab.devices.cuda.driver import call, check
+from kernellab.devices.cuda.driver import call, is_done
 from kernellab.devices.cuda.loading import Cubin
 from kernellab.devices.faults import Region, Site, unravel
+from kernellab.devices.started import wait_until
 from kernellab.errors import KernelFault, LaunchError
 from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.coverage import unknown_pointers
@@ -32,7 +32,6 @@ from kernellab.targets import round_up
 
 _REPORT_WORDS = 2 + 3 * guards.RECORDS
 _ANYWHERE = (1 << 12, 2**64 - (1 << 13))  # all but the pages round a null pointer
-_SPIN_SECONDS = 0.002
 _STOP_SECONDS = 5
 
 
@@ -189,12 +188,4 @@ def _stop_signal(gpu: int) -> tuple[object, int]:
 
 
 def _finishes(stream: int, seconds: float | None) -> bool:
-    """Waits in a way that Ctrl-C can end."""
-    start = time.monotonic()
-    while (status := cu.cuStreamQuery(stream)[0]) == cu.CUresult.CUDA_ERROR_NOT_READY:
-        if seconds is not None and time.monotonic() - start > seconds:
-            return False
-        if time.monotonic() - start > _SPIN_SECONDS:
-            time.sleep(0.0005)
-    check(status)
-    return True
+    return wait_until(lambda: is_done(cu.cuStreamQuery(stream)[0]), seconds)

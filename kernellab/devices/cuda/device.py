@@ -11,7 +11,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import cupy
+import numpy as np
 from cuda.bindings import driver as cu
+from numpy.typing import NDArray
 
 from kernellab import targets
 from kernellab.compiler import pipeline
@@ -23,7 +25,7 @@ from kernellab.devices.cuda.rehearsal import function_rehearsal
 from kernellab.devices.cuda.stopwatch import Stopwatch
 from kernellab.devices.protocol import Sampler
 from kernellab.devices.survey import survey
-from kernellab.errors import KernelFault, UnsupportedError
+from kernellab.errors import KernelFault, LaunchError, UnsupportedError
 from kernellab.launch.plan import Launch
 from kernellab.targets import Target, capability
 
@@ -77,6 +79,15 @@ class CudaDevice:
         self, function: Callable[..., object], args: Sequence[Any], *, cold: bool, restore: bool
     ) -> AbstractContextManager[Sampler]:
         return function_rehearsal(self.stopwatch, function, args, cold=cold, restore=restore)
+
+    def mapped_bytes(self, size: int) -> NDArray[np.uint8]:
+        # From CuPy's pool, since giving pinned memory back to the driver waits for every running kernel.
+        try:
+            data = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+        except RuntimeError as error:
+            raise LaunchError(f"The driver cannot map {size} bytes of host memory: {error}.") from None
+        data[:] = 0
+        return data
 
     def lost(self) -> KernelFault | None:
         try:

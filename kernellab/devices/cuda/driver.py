@@ -55,6 +55,14 @@ def check(status: int) -> None:
     raise LaunchError(f"The CUDA driver refused: {text} ({name}).")
 
 
+def is_done(status: int) -> bool:
+    """For the status that querying a stream or an event gives."""
+    if status == cu.CUresult.CUDA_ERROR_NOT_READY:
+        return False
+    check(status)
+    return True
+
+
 def call(function: Callable[..., tuple[Any, ...]], *args: Any) -> Any:
     """A driver function's results, less its status."""
     status, *results = function(*args)

@@ -21,13 +21,14 @@ from kernellab.devices.cuda.printing import device_output
 from kernellab.devices.cuda.rehearsal import CudaRehearsal, Loan
 from kernellab.devices.cuda.shortcuts import learn
 from kernellab.devices.cuda.snapshot import Snapshot
+from kernellab.devices.cuda.starting import Lane
 from kernellab.devices.cuda.stopwatch import Stopwatch
 from kernellab.devices.cuda.transfer import Transfer, check_foreign_arrays
 from kernellab.devices.policy import History, fingerprint
 from kernellab.devices.protocol import Observer, Shortcuts
+from kernellab.devices.started import on_thread
 from kernellab.errors import ArgumentError, UnsupportedError, warn
 from kernellab.launch.arguments import ArrayArgument
-from kernellab.launch.arrays import mark_written
 from kernellab.launch.coverage import unknown_pointers
 from kernellab.launch.plan import Launch
 from kernellab.ptx import guards
@@ -64,9 +65,7 @@ class CudaImage:
                 f"{launch.entry.signature}\n  {on_host[0]} is a host array, but a CUDA graph is being captured, "
                 "and its copy would be gone when the graph runs. Pass a device array."
             )
-        for item in arguments.arrays:  # now, since a kernel that faults may have written too
-            if item.written:
-                mark_written(item.array)
+        arguments.mark_written()  # now, since a kernel that faults may have written too
         prints = launch.entry.prints and not streams.capturing
         with ExitStack() as stack:
             stream = stack.enter_context(ordered(streams))
@@ -83,6 +82,27 @@ class CudaImage:
                 transfer.copy_back()
             elif prints:
                 call(cu.cuStreamSynchronize, stream)
+
+    def start(self, launch: Launch) -> Callable[[], bool]:
+        check_foreign_arrays(launch)
+        lane = Lane(launch)
+        launch.arguments.mark_written()
+        if not launch.spec.always_checked:
+            self.cubin.prepare(launch, lane.stream, launch.arguments.packed)()
+            return lane.watch()
+        try:  # a copy of its own, since others may be launched while it runs
+            copy, context = CheckedCopy(self.cubin, launch), call(cu.cuCtxGetCurrent)
+        except CannotCheck as reason:
+            raise _unchecked(launch, reason) from None
+
+        def run() -> None:
+            call(cu.cuCtxSetCurrent, context)
+            try:
+                copy.run(launch, lane.stream, {}, launch.spec.timeout)
+            except CannotCheck as reason:
+                raise _unchecked(launch, reason) from None
+
+        return on_thread(run)
 
     def _checked_copy(self, launch: Launch, quick: bool) -> CheckedCopy:
         key = (launch.entry.symbol, shape_of(launch), quick)

@@ -9,9 +9,8 @@ from cuda.bindings import driver as cu
 from kernellab.devices.cuda import driver
 from kernellab.devices.cuda.driver import call
 from kernellab.launch.plan import Launch
-from kernellab.targets import DEFAULT_SHARED_LIMIT
+from kernellab.targets import DEFAULT_SHARED_LIMIT, PORTABLE_CLUSTER
 
-_PORTABLE_CLUSTER = 8
 _Attribute = cu.CUfunction_attribute
 
 
@@ -42,7 +41,7 @@ class Cubin:
             most = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call(cu.cuFuncSetAttribute, function, most, launch.shared)
             self._opted_in[symbol] = launch.shared
-        if launch.cluster and launch.cluster[0] * launch.cluster[1] * launch.cluster[2] > _PORTABLE_CLUSTER:
+        if launch.cluster and launch.cluster[0] * launch.cluster[1] * launch.cluster[2] > PORTABLE_CLUSTER:
             call(cu.cuFuncSetAttribute, function, _Attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
         geometry = (*launch.grid, *launch.block, launch.shared)
         return driver.prepare(function, geometry, stream, parameters, attributes(launch))

@@ -58,7 +58,7 @@ def streams_for(launch: Launch) -> Streams:
     return Streams(streams[0], tuple(stream for stream in streams[1:] if stream not in captured), False)
 
 
-def _wait(waiters: Iterable[int], stream: int) -> None:
+def wait_for(waiters: Iterable[int], stream: int) -> None:
     event = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
     try:
         call(cu.cuEventRecord, event, stream)
@@ -72,7 +72,7 @@ def _wait(waiters: Iterable[int], stream: int) -> None:
 def ordered(streams: Streams) -> Iterator[int]:
     """Work queued inside comes after what the other streams hold now, and before what they get later."""
     for other in streams.others:
-        _wait([streams.main], other)
+        wait_for([streams.main], other)
     yield streams.main
     if streams.others:
-        _wait(streams.others, streams.main)
+        wait_for(streams.others, streams.main)

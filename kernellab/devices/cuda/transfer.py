@@ -30,7 +30,7 @@ class Transfer:
 
     def __init__(self, arguments: Arguments, stream: int) -> None:
         self.stream = stream
-        self.buffers = host_buffers(arguments.arrays)
+        self.buffers = host_buffers(item for item in arguments.arrays if item.needs_copy)
         self.addresses: dict[ArrayArgument, int] = {}
         self._memory = []
         for buffer in self.buffers:

@@ -1,0 +1,1 @@
+"""Launchers in C and C++, for a kernel that leaves the notebook."""

@@ -1,0 +1,1 @@
+"""Kernels that kernellab writes: the ring, and map-reduce."""
