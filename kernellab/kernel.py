@@ -17,7 +17,6 @@ from kernellab.compiler.logs import Resources
 from kernellab.compiler.request import Request, check_defines, prepare, spell_defines
 from kernellab.compiler.source import Source
 from kernellab.compiler.toolchain import toolchain
-from kernellab.context import notebook
 from kernellab.devices import device
 from kernellab.devices.instance import Globals, Instance
 from kernellab.devices.protocol import Shortcuts
@@ -295,7 +294,8 @@ class Kernel(Displayed, functools.partial[None]):
 
     def _html(self) -> str | None:
         try:
-            return card.html(card.Card(self._rows()))
+            source = self._instance.program.request.source
+            return card.html(card.Card(self._rows(), source=source.text if source.is_generated else ""))
         except (CompileError, LaunchError):
             return None  # the text says why
 
@@ -413,8 +413,7 @@ def instantiate(
     remove_redundant_barriers: bool = False,
     prelude: str = "",
 ) -> Instance:
-    headers = {name: Source.from_text(text, name, source.folder, 1) for name, text in notebook.headers.items()}
-    files, kept, chosen = prepare(source, options, include, arch, headers)
+    files, kept, chosen = prepare(source, options, include, arch)
     request = Request(
         files, chosen or device().arch, kept, remove_redundant_barriers=remove_redundant_barriers, prelude=prelude
     )

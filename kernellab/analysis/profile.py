@@ -68,7 +68,7 @@ def profile(instance: Instance, launch: Launch) -> Profile:
         not recording.complete.all()
     )
     notes += [f"`{name}` is not counted." for name in sorted({item.mnemonic for item in recording.traced.uncovered})]
-    notes += [f"Memory behind {name} could not be restored." for name in launch.arguments.untracked]
+    notes += launch.arguments.unrestored
     rows = [row for space in ("global", "shared") for row in _rows(recording, space, blocks / len(recording.blocks))]
     return Profile(launch, sorted(rows, key=lambda row: (row.line or 0, row.space, row.op)), notes, sampled)
 

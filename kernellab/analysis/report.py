@@ -71,7 +71,7 @@ def check(instance: Instance, launch: Launch) -> Report:
     if launch.is_empty:
         return Report(str(launch), device().name, [], ["The grid is empty, so nothing ran."], [])
     image = instance.image_to_run(launch)
-    uncovered = [f"Memory behind {name} could not be restored." for name in launch.arguments.untracked]
+    uncovered = launch.arguments.unrestored
     try:
         recording = record(image, launch, _BUDGET, whole_grid=True)
     except KernelFault as fault:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kernellab.compiler.logs import STORE_TO_CONSTANT, Resources
+from kernellab.compiler.request import Request
 from kernellab.compiler.source import Source
+from kernellab.compiler.toolchain import toolchain
 from kernellab.errors import Diagnostic
 from kernellab.ptx import flow
 from kernellab.ptx.accesses import accesses
 from kernellab.ptx.origins import trace
-from kernellab.ptx.tree import Function, Instruction, Module, Number, Variable, names
+from kernellab.ptx.tree import Function, Instruction, Module, Number, Operand, Variable, names
+from kernellab.targets import capability
 
 LineOf = Callable[[Instruction], int | None]
+
+KEEPS_NEGATIONS = (13, 5)
+"""The first toolchain that is known to assemble max(max(a, -b), -c) rightly for sm_90 and sm_100."""
 
 _BARRIER = re.compile(r"bar(?:rier)?(?:\.cta)?\.sync(?:\.aligned)?\s+0\s*;")
 _ORDERS_MEMORY = frozenset(
@@ -23,13 +29,35 @@ _ORDERS_MEMORY = frozenset(
 _DOUBLE_LITERAL = re.compile(r"(?<![\w.])(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][-+]?\d+)?(?![\w.])")
 
 
-def of_kernel(module: Module, kernel: str, used: Resources, source: Source, line_of: LineOf) -> Iterator[Diagnostic]:
-    functions = module.reachable(kernel)[0]
+def of_kernel(module: Module, kernel: str, used: Resources, request: Request, line_of: LineOf) -> Iterator[Diagnostic]:
+    functions, source = module.reachable(kernel)[0], request.source
+    drops_negations = 90 <= capability(request.arch) < 120 and toolchain().version < KEEPS_NEGATIONS
     for function in functions:
         yield from _bad_pointers(module, function, source, line_of)
         yield from _doubles(function, source, line_of)
         yield from _barriers(function, source, line_of)
+        yield from _negated_extremes(function, source, line_of) if drops_negations else ()
     yield from _local_memory(functions, used, source, line_of)
+
+
+def _negated_extremes(function: Function, source: Source, line_of: LineOf) -> Iterator[Diagnostic]:
+    """ptxas fuses two integer `min` or `max` into one instruction, and may lose the sign of a negated operand."""
+
+    def results(instructions: Iterable[Instruction]) -> set[Operand]:
+        return {item.operands[0] for item in instructions}
+
+    words = [item for item in function.instructions if "s32" in item.modifiers]
+    extremes = [item for item in words if item.opcode in ("min", "max")]
+    negated, made = results(item for item in words if item.opcode == "neg"), results(extremes)
+    read = {operand for item in extremes for operand in item.operands[1:]}
+    for item in extremes:
+        if negated & set(item.operands[1:]) and (item.operands[0] in read or made & set(item.operands[1:])):
+            message = (
+                f"{toolchain().name} may drop the minus sign in a chain of integer min or max on this GPU. "
+                "Write -min(a, b) for max(-a, -b), or use CUDA {}.{} or later".format(*KEEPS_NEGATIONS)
+            )
+            yield source.diagnostic(line_of(item), "warning", message, "miscompiled")
+            return
 
 
 def _bad_pointers(module: Module, function: Function, source: Source, line_of: LineOf) -> Iterator[Diagnostic]:

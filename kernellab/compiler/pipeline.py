@@ -231,7 +231,7 @@ def _assemble(
         if parameters is None:
             layouts = {item.name: from_declaration(item) for item in function.parameters}
             parameters = tuple(Parameter(key, layout.name, layout) for key, layout in layouts.items())
-        found = list(lints.of_kernel(module, symbol, resources[symbol], request.source, line_of))
+        found = list(lints.of_kernel(module, symbol, resources[symbol], request, line_of))
         warnings += found
         if any(item.opcode == "trap" for each in module.reachable(symbol)[0] for item in each.instructions):
             found += [item for item in compiled_to_traps if _may_be_in(item, name, request)]

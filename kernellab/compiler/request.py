@@ -66,7 +66,6 @@ def prepare(
     options: Iterable[str],
     include: Iterable[str | os.PathLike[str]],
     arch: object,
-    headers: Mapping[str, Source],
 ) -> tuple[Files, tuple[str, ...], str | None]:
     """The source's files, the options less those that name folders or the architecture, and that architecture."""
     folders = [Path(item) for item in ([include] if isinstance(include, str | os.PathLike) else include)]
@@ -91,7 +90,7 @@ def prepare(
         chosen = None if arch is None else named(arch).arch
     except ValueError as error:
         raise CompileError.saying(str(error), "option") from None
-    return gather(source, tuple(folders), headers), tuple(kept), chosen
+    return gather(source, tuple(folders)), tuple(kept), chosen
 
 
 def flag_defines(flags: Iterable[str]) -> dict[str, str]:

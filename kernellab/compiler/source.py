@@ -38,6 +38,8 @@ class Source:
     """Where `#include "..."` looks first."""
     line_offset: int = 0
     """Lines that the editor shows above the text, such as the magic's."""
+    is_generated: bool = False
+    """Whether kernellab wrote it, so that the user has not seen it."""
 
     @classmethod
     def from_text(cls, text: str, name: str = "cell.cu", folder: Path | None = None, line_offset: int = 0) -> Source:

@@ -59,6 +59,12 @@ class Arguments:
     addresses: dict[tuple[int, int], int]
     """The null and raw pointers, by their parameter's position and their offset in it."""
 
+    @property
+    def unrestored(self) -> list[str]:
+        """What the result of a run that should change nothing has to admit."""
+        names = ", ".join(self.untracked)
+        return [f"Memory behind {names} could not be restored, so the runs may have changed it."] * bool(names)
+
     def mark_written(self) -> None:
         for item in self.arrays:
             if item.written:

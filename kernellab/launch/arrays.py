@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -178,6 +179,22 @@ def _from_dlpack(value: Any) -> Array:
         return _from_cupy(cupy.from_dlpack(value))  # which orders CuPy's current stream after the producer's
     except (ImportError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Unfit(f"could not be shared through DLPack: {error}") from None
+
+
+def each_array(value: Any, change: Callable[[Array, Any], Any]) -> Any:
+    """Arguments with their arrays changed, those in structs too. An array that is given twice is changed once."""
+    changed: dict[int, Any] = {}
+
+    def walk(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: walk(member) for key, member in item.items()}
+        if isinstance(item, tuple):
+            return tuple(map(walk, item))
+        if id(item) not in changed:
+            changed[id(item)] = change(array, item) if (array := describe(item)) else item
+        return changed[id(item)]
+
+    return walk(value)
 
 
 def mark_written(array: Array) -> None:

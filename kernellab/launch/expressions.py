@@ -35,7 +35,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.BitXor: operator.xor,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
-    ast.Invert: operator.invert,
+    ast.Invert: lambda value: ~operator.index(value),  # Python deprecates ~True
     ast.Not: operator.not_,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,

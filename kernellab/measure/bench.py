@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from kernellab.devices import device
 from kernellab.devices.instance import Instance
 from kernellab.devices.protocol import Rehearsal
 from kernellab.errors import ArgumentError, CompileError, KernelFault, KernelLabError, LaunchError, UnsupportedError
-from kernellab.launch.arrays import describe, to_numpy
+from kernellab.launch.arrays import Array, each_array, to_numpy
 from kernellab.launch.expressions import Reference
 from kernellab.launch.geometry import dim3, rank, wanted_block
 from kernellab.launch.plan import Launch
@@ -92,28 +92,16 @@ class Bench:
 
     def on_private_copies(self) -> Bench:
         """With the arrays copied to the device, so that the user's own can be used meanwhile."""
-        copies: dict[int, Any] = {}
 
-        def private(value: Any) -> Any:
-            if isinstance(value, Mapping | tuple):
-                return (
-                    {k: private(v) for k, v in value.items()}
-                    if isinstance(value, Mapping)
-                    else tuple(map(private, value))
-                )
-            if (array := describe(value)) is None or not array.shape:
+        def private(array: Array, value: Any) -> Any:
+            if not array.shape:
                 return value
-            if id(value) not in copies:
-                own = value.detach() if array.library == "torch" else value
-                fits = array.dtype.kind in "biufc"  # other dtypes stay on the host, as CuPy may lack them
-                copies[id(value)] = (
-                    device().xp.array(own if array.host is None else array.host, order="C")
-                    if fits
-                    else to_numpy(own).copy()
-                )
-            return copies[id(value)]
+            own = value.detach() if array.library == "torch" else value
+            if array.dtype.kind not in "biufc":  # other dtypes stay on the host, as CuPy may lack them
+                return to_numpy(own).copy()
+            return device().xp.array(own if array.host is None else array.host, order="C")
 
-        return replace(self, args=private(self.args))
+        return replace(self, args=each_array(self.args, private))
 
     def value_at_start(self, key: str, values: Sequence[Any]) -> Any:
         """What a key is in the kernel as it was given, in the form that its values have."""

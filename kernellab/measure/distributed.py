@@ -8,7 +8,7 @@ import tempfile
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from kernellab.compiler.request import Request
 from kernellab.devices import device
 from kernellab.devices.instance import Instance
 from kernellab.errors import ArgumentError, LaunchError
-from kernellab.launch.arrays import describe, to_numpy
+from kernellab.launch.arrays import each_array, to_numpy
 from kernellab.launch.program import Program
 from kernellab.measure.bench import Bench, Trial
 from kernellab.measure.journal import Row
@@ -85,14 +85,9 @@ class Distributed:
             raise LaunchError(f"`executor` is a Dask Client, not {type(client).__name__}.")
         if raw := bench.start[1].arguments.untracked or any(bench.start[1].arguments.addresses.values()):
             raise ArgumentError(f"A raw pointer ({raw}) means nothing on another machine. Pass arrays.")
-        copies: dict[int, Any] = {}
 
         def portable(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {key: portable(item) for key, item in value.items()}
-            if isinstance(value, tuple):
-                return tuple(map(portable, value))
-            return copies.setdefault(id(value), to_numpy(value)) if describe(value) else value
+            return each_array(value, lambda _, array: to_numpy(array))
 
         checks, program = bench.verifier, bench.instance.program
         parts = {"spec": replace(bench.spec, stream=None), "space": bench.space, "options": bench.options}

@@ -213,9 +213,7 @@ def _result(title: str, launch: Launch | None, options: Options, samples: Sequen
 
 
 def measured(launch: Launch, options: Options, samples: Sequence[float]) -> Timing:
-    untracked = ", ".join(launch.arguments.untracked)
-    notes = [f"Memory behind {untracked} could not be restored, so the runs may have changed it."] * bool(untracked)
-    return _result(str(launch), launch, options, samples, *notes)
+    return _result(str(launch), launch, options, samples, *launch.arguments.unrestored)
 
 
 def _replayed(key: str, blank: Timing, options: Options) -> Timing:

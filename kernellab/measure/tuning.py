@@ -139,8 +139,7 @@ class Sweep(Displayed, Generic[KernelT]):
             )
         notes += [f"Only the times from {self.gpu} are ranked."] * (len(models) > 1)
         notes += [f"Not timed: {device().why_untimed}."] * bool(statuses["unmeasured"] and device().why_untimed)
-        untracked = ", ".join(self.bench.start[1].arguments.untracked)
-        return notes + [f"Memory behind {untracked} could not be restored."] * bool(untracked)
+        return notes + self.bench.start[1].arguments.unrestored
 
     @property
     def table(self) -> pd.DataFrame:

@@ -43,7 +43,7 @@ def _element(dtype: DType) -> DType:
 
 @cache
 def _comparer(element: DType, arch: str) -> Instance:
-    files, _, _ = prepare(Source.from_file(Path(__file__).with_name("comparing.cu")), (), (), None, {})
+    files, _, _ = prepare(Source.from_file(Path(__file__).with_name("comparing.cu")), (), (), None)
     wide = "float" if "float" in element.name and element.itemsize < 8 else "double"
     defines = {"T": c_name(element) or "", "REAL": str(int("float" in element.name)), "WIDE": wide}
     return Instance(Program(Request(files, arch), defines))

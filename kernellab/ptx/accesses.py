@@ -47,3 +47,9 @@ def accesses(instruction: Instruction) -> list[MemoryAccess]:
     bits = next((TYPE_BITS[item] for item in reversed(modifiers) if item in TYPE_BITS), 0)
     size = 16 if opcode.endswith("matrix") else count_of * bits // 8
     return [MemoryAccess(at, _OPS[opcode], spaces[0], size or None) for at in places]
+
+
+def matrix_rows(instruction: Instruction) -> int:
+    """For `ldmatrix` and `stmatrix`, how many of the first lanes give an address. 0 for any other instruction."""
+    counts = (int(item[1]) for item in instruction.modifiers if item in ("x1", "x2", "x4"))
+    return 8 * next(counts) if instruction.opcode.endswith("matrix") else 0

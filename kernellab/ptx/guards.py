@@ -13,7 +13,7 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 
-from kernellab.ptx.accesses import MemoryAccess, accesses
+from kernellab.ptx.accesses import MemoryAccess, accesses, matrix_rows
 from kernellab.ptx.flow import branch_targets, call_parts, results
 from kernellab.ptx.origins import Origin, Slot, trace
 from kernellab.ptx.printer import spell
@@ -102,9 +102,6 @@ class _Rewriter:
             self.positions[id(statement)] = position
             if isinstance(statement, Label):
                 self.labels[statement.name] = position
-
-    def find(self, name: str) -> Variable | None:
-        return self.original.variable(name) or self.module.variables.get(name)
 
     def site(self, check: Check) -> int:
         self.result.checks.append(check)
@@ -216,7 +213,7 @@ class _Rewriter:
             return "", operand
         place = Address(name, operand.offset) if isinstance(operand, Name) else operand
         assert isinstance(place, Address | Element)
-        text = load_address(register, place, self.find).replace(
+        text = load_address(register, place, self.original, self.module).replace(
             f"mov.u64 {register}, {name};", self.start(register, variable)
         )
         return text, Name(register) if isinstance(operand, Name) else Address(register)
@@ -247,7 +244,7 @@ class _Rewriter:
         (instruction, access, _), ok = check.members[0], f"%kl_ok{site}"
         operand, distances = instruction.operands[access.operand], [member[2] for member in check.members]
         assert isinstance(operand, Address | Element)
-        text = self.in_the_original(operand, "%kl_a")[0] or load_address("%kl_a", operand, self.find)
+        text = self.in_the_original(operand, "%kl_a")[0] or load_address("%kl_a", operand, self.original, self.module)
         text += f"add.s64 %kl_a, %kl_a, {min(distances)};"
         size = access.size or 0
         text += _matrix_bytes(instruction) if not size else f"mov.u64 %kl_e, {max(distances) - min(distances) + size};"
@@ -261,8 +258,7 @@ class _Rewriter:
         if not check.origins:
             text += self.untraced(site, access)
         text += f"and.b64 %kl_c, %kl_a, {min(size or 16, 16) - 1}; setp.eq.and.u64 {ok}, %kl_c, 0, {ok};"
-        if instruction.opcode.endswith("matrix"):  # only the first lanes give an address
-            rows = 8 * next(int(item[1]) for item in instruction.modifiers if re.fullmatch(r"x\d", item))
+        if rows := matrix_rows(instruction):
             text += f"mov.u32 %kl_w, %laneid; setp.ge.or.u32 {ok}, %kl_w, {rows}, {ok};"
         text += f"not.pred %kl_p, {ok};" + (
             f"and.pred %kl_p, %kl_p, {spell(instruction.guard)};" if instruction.guard else ""

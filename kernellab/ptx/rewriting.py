@@ -57,16 +57,16 @@ def with_functions(module: Module, kernel: str, functions: Iterable[Function], *
     )
 
 
-def load_address(register: str, operand: Address | Element, find: Callable[[str], Variable | None]) -> str:
+def load_address(register: str, operand: Address | Element, function: Function, module: Module) -> str:
     """PTX that puts an operand's address, in its own space, into a 64-bit register."""
+    name = (operand.array if isinstance(operand, Element) else operand.base) or ""
+    base = function.variable(name) or module.variables.get(name)
     if isinstance(operand, Element):
-        array = find(operand.array)
-        assert array is not None
-        start = f"mov.u64 {register}, {array.name};"
+        assert base is not None
+        start = f"mov.u64 {register}, {base.name};"
         if isinstance(operand.index, Number):
-            return f"{start} add.s64 {register}, {register}, {operand.index.value * array.itemsize};"
-        return f"{start} {_scaled(register, operand.index, array.itemsize)}"
-    base = find(operand.base or "")
+            return f"{start} add.s64 {register}, {register}, {operand.index.value * base.itemsize};"
+        return f"{start} {_scaled(register, operand.index, base.itemsize)}"
     if base is not None and base.space == "reg" and TYPE_BITS[base.type] < 64:
         start = f"cvt.s64.s{TYPE_BITS[base.type]} {register}, {operand.base};"
     else:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from kernellab.ptx import flow
 from kernellab.ptx.tree import Function, Instruction, names
 
-_POLLING = frozenset({"volatile", "acquire", "relaxed", "cv"})
+POLLING = frozenset({"volatile", "acquire", "relaxed", "cv"})
 _PASSES_ON = frozenset({"setp", "and", "or", "not", "xor", "mov", "cvt", "selp", "vote", "shfl"})
 
 
 def _polls(instruction: Instruction) -> bool:
-    return instruction.opcode == "atom" or not _POLLING.isdisjoint(instruction.modifiers)
+    return instruction.opcode == "atom" or not POLLING.isdisjoint(instruction.modifiers)
 
 
 def _waits(function: Function) -> Iterator[Instruction]:

@@ -9,10 +9,9 @@ The host fills a constant table of 64-bit words, named by `WORDS`, and then a (s
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field, replace
 
-from kernellab.ptx.accesses import MemoryAccess, accesses
+from kernellab.ptx.accesses import MemoryAccess, accesses, matrix_rows
 from kernellab.ptx.origins import Origin, Slot, trace
 from kernellab.ptx.printer import spell
 from kernellab.ptx.rewriting import each_body, load_address, statements, thread_and_block, with_functions
@@ -82,9 +81,6 @@ class _Rewriter:
     origins: dict[tuple[int, int], frozenset[Origin]]
     result: Traced
 
-    def find(self, name: str) -> Variable | None:
-        return self.original.variable(name) or self.module.variables.get(name)
-
     def function(self) -> Function:
         start = f""".reg .pred %kt_on, %kt_p, %kt_q; .reg .b32 %kt_thread, %kt_n, %kt_site, %kt_mask, %kt_room;
             .reg .b64 %kt_log, %kt_block, %kt_name, %kt_at, %kt_a, %kt_b, %kt_c, %kt_x, %kt_y;
@@ -147,7 +143,7 @@ class _Rewriter:
         assert isinstance(operand, Address | Element)
         origin = next(iter(found)) if len(found) == 1 else None
         site = self.site(Event(access.op, instruction, access.size, origin))
-        text = load_address("%kt_at", operand, self.find)
+        text = load_address("%kt_at", operand, self.original, self.module)
         if access.op == "store":
             text += "".join(
                 self.shadow(instruction, site, access.size, slot) for slot in self.result.shadows if slot in found
@@ -162,8 +158,7 @@ class _Rewriter:
         if isinstance(origin, Variable) and origin.space == "shared":
             text += f"""mov.u64 %kt_a, {origin.name}; sub.u64 %kt_a, %kt_at, %kt_a; shl.b64 %kt_a, %kt_a, 32;
                 or.b64 %kt_at, %kt_at, %kt_a;"""
-        if instruction.opcode.endswith("matrix"):  # only the first lanes give an address
-            rows = 8 * next(int(item[1]) for item in instruction.modifiers if re.fullmatch(r"x\d", item))
+        if rows := matrix_rows(instruction):
             text += f"""mov.u32 %kt_n, %laneid; setp.ge.u32 %kt_p, %kt_n, {rows};
                 @%kt_p or.b32 %kt_site, %kt_site, {SKIPPED};"""
         return text + self.record(instruction)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,13 +13,13 @@ from kernellab.compiler.datatypes import CType, FixedArray, Pointer, Struct, lea
 from kernellab.compiler.declarations import parameter_list
 from kernellab.compiler.headers import gather
 from kernellab.compiler.host.parts import Kind, Parts
-from kernellab.compiler.request import Request
+from kernellab.compiler.request import Request, prepare, spell_defines
 from kernellab.compiler.slots import fill
 from kernellab.compiler.source import Source
 from kernellab.compiler.tokens import spell, split, top_level
 from kernellab.devices import device
 from kernellab.errors import ArgumentError, CompileError
-from kernellab.kernel import Kernel, Module, instantiate
+from kernellab.kernel import Kernel, Module, as_source, instantiate
 
 DECIDING = 2
 """What `has_terminated` is while the kernel takes a last look for work."""
@@ -33,21 +34,34 @@ class _Function:
     name: str
     returns: bool
     parameters: tuple[str, ...]
+    namespace: str = ""
 
 
 def build(
-    source: Source, types: Mapping[str, CType], name: str | None, defines: Mapping[str, str], options: Sequence[str]
+    handler: Module | str | os.PathLike[str],
+    types: Mapping[str, CType],
+    name: str | None,
+    defines: Mapping[str, object] | None,
+    options: Iterable[str],
 ) -> Kernel:
     """`types` has "message", and may have "reply" and "state"."""
-    if source.is_ptx:
-        text, prelude = _with_ptx(source, types, name, defines), ""
+    constants = spell_defines(defines)
+    if isinstance(handler, Module):
+        program = handler._instance.program
+        source, constants = program.request.source, program.defines | constants
+        files, options, _ = prepare(source, [*program.request.options, *options], program.request.files.folders, None)
     else:
-        parts = Parts(gather(source, (), {}))
+        files, options, _ = prepare(source := as_source(handler), options, (), None)
+    if source.is_ptx:
+        text, prelude = _with_ptx(source, types, name, constants), ""
+    else:
+        parts = Parts(files)
         function = _chosen(_cuda_functions(parts), name)
-        declared = parts.own_names | parts.files.constants
+        declared = parts.own_names | files.constants
         prelude = _typedefs({role: ctype for role, ctype in types.items() if role.title() not in declared})
-        text = f"{source.text}\n{_kernel_text(function, list(types), function.name)}"
-    module = Module(instantiate(replace(source, text=text), defines, options, (), None, prelude=prelude))
+        ending = "".join(f"#undef {macro}\n" for macro in (*parts.macros, *constants) if macro in files.names)
+        text = f"{source.text}\n{ending}{_kernel_text(function, list(types), function.namespace + function.name)}"
+    module = Module(instantiate(replace(source, text=text), constants, options, files.folders, None, prelude=prelude))
     for parameter in module.kl_signature.parameters:
         found = parameter.layout.target if isinstance(parameter.layout, Pointer) else None
         if parameter.name in types and found and _shape(found) != _shape(types[parameter.name]):
@@ -82,7 +96,7 @@ def _cuda_functions(parts: Parts) -> list[_Function]:
         if (opening := parameter_list(words)) and words[-1] == "}" and not {"__global__", "operator"} & set(words):
             inside = split(part.tokens[outer[opening][0] + 1 : outer[opening + 1][0]])
             returns = "void" not in words[:opening] or "*" in words[:opening]
-            found.append(_Function(words[opening - 1], returns, tuple(map(spell, inside))))
+            found.append(_Function(words[opening - 1], returns, tuple(map(spell, inside)), part.namespace))
     return found
 
 
@@ -135,7 +149,7 @@ def _with_ptx(source: Source, types: Mapping[str, CType], name: str | None, defi
     declared = ["Message" if function.returns else "Message*"]
     declared += ["Reply*"] * ("reply" in types and not function.returns) + ["State*"] * ("state" in types)
     prototype = f'extern "C" __device__ {"Reply" if function.returns else "void"} kl_handler({", ".join(declared)});\n'
-    kernel = pipeline.to_ptx(Request(gather(Source(_typedefs(types) + prototype + text), (), {}), device().arch)).ptx
+    kernel = pipeline.to_ptx(Request(gather(Source(_typedefs(types) + prototype + text)), device().arch)).ptx
     kernel = re.sub(r"\.extern \.func[^;]*\bkl_handler\b[^;]*;", "", _PTX_EXTRAS.sub("", kernel))
     kernel = re.sub(r"\bkl_handler\b", lambda _: function.name, kernel)
     return _PTX_HEADER.sub("", f"{source.text}\n{kernel}")

@@ -14,7 +14,12 @@ __device__ unsigned finished;
 
 __device__ Result identity() { return {{ identity }}; }
 __device__ Result combine(Result a, Result b) { return {{ reduce }}; }
+{% if hides_signs %}
+// blockIdx.z is 0. It keeps CUDA 13.0's assembler from losing a minus sign when it fuses two integer min or max.
+__device__ Result element({{ declared }}long long i, long long n) { return Result({{ expression }}) ^ blockIdx.z; }
+{% else %}
 __device__ Result element({{ declared }}long long i, long long n) { return {{ expression }}; }
+{% endif %}
 
 // Thread 0 gets the result. It works for any size of block.
 __device__ Result reduce_block(Result value) {
@@ -29,7 +34,7 @@ __device__ Result reduce_block(Result value) {
     return value;
 }
 
-__global__ void {{ name }}({{ declared }}Result* out, long long n) {
+__global__ void {{ name }}({{ declared }}{{ result }}* out, long long n) {
     const unsigned blocks = min(gridDim.x, (unsigned)MAX_BLOCKS);
     if (blockIdx.x >= blocks) return;
     const long long stride = (long long)blocks * blockDim.x;

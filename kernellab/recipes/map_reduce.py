@@ -11,9 +11,10 @@ import numpy as np
 
 from kernellab.compiler.datatypes import NARROW_FLOATS, CType, Pointer, Scalar, c_name, narrow_headers, scalar
 from kernellab.compiler.request import check_fragment
+from kernellab.compiler.source import Source
 from kernellab.compiler.tokens import tokenize
 from kernellab.errors import CompileError, Diagnostic, LaunchError
-from kernellab.kernel import Kernel, compile
+from kernellab.kernel import Kernel, Module, compile, instantiate
 from kernellab.launch.values import integer_range
 
 _OPERATORS = {"+": "a + b", "min": "min(a, b)", "max": "max(a, b)"}
@@ -69,10 +70,14 @@ def map_reduce(
         passed="".join(f"{key}, " for key in parameters),
         expression=expression,
         name=name,
+        hides_signs=reduce != "+"
+        and isinstance(result, Scalar)
+        and result.kind in ("int", "uint")
+        and result.size <= 4,
     )
-    kernel = compile(source)[name].configure(grid=_GRID, block=_BLOCK)
-    kernel._instance.scratch = ("finished",)
-    return kernel
+    instance = instantiate(Source(source, is_generated=True), None, (), (), None)
+    instance.scratch = ("finished",)
+    return Module(instance)[name].configure(grid=_GRID, block=_BLOCK)
 
 
 def _check_text(text: object, what: str) -> None:

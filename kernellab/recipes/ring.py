@@ -14,12 +14,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kernellab.compiler.datatypes import CType, Scalar, from_dtype
-from kernellab.compiler.request import spell_defines
 from kernellab.devices import device
 from kernellab.devices.mapping import mapped
 from kernellab.devices.started import Started, check_timeout, wait_until
 from kernellab.errors import ArgumentError, LaunchError, RingTimeout, UnsupportedError
-from kernellab.kernel import as_source
+from kernellab.kernel import Module
 from kernellab.launch.arrays import describe, to_numpy
 from kernellab.launch.values import Misfit, only_raw_pointers, pack
 from kernellab.recipes import handlers
@@ -39,7 +38,7 @@ _SPINS = range(300)  # about 10 microseconds, in which most replies come
 class Ring:
     """A kernel that waits on the GPU, and calls a device function for each message in turn.
 
-    handler: CUDA C++ or PTX, as text or a Path, with a function such as `Reply handler(Message m, State& state)`
+    handler: CUDA C++ or PTX, as text, a Path or a Module, with a function like `Reply handler(Message m, State& state)`
     message, reply: their dtypes; with no `reply`, nothing comes back
     capacity: the messages that each queue holds
     state: a dtype, or an array of first values, that the handler keeps between messages
@@ -50,7 +49,7 @@ class Ring:
 
     def __init__(
         self,
-        handler: str | os.PathLike[str],
+        handler: Module | str | os.PathLike[str],
         message: DTypeLike,
         reply: DTypeLike | None = None,
         capacity: int = 1024,
@@ -70,7 +69,7 @@ class Ring:
         first = _first_state(state)
         given = {"message": message, "reply": reply, "state": None if first is None else first.dtype}
         types = {role: _ctype(role, dtype) for role, dtype in given.items() if dtype is not None or role == "message"}
-        self.kernel = handlers.build(as_source(handler), types, name, spell_defines(defines), tuple(options))
+        self.kernel = handlers.build(handler, types, name, defines, options)
         self.capacity = int(capacity)
         self._message_type, self._has_replies, self._device = types["message"], reply is not None, device()
         self._inbox, self._outbox = mapped(capacity, message), mapped(capacity, "u1" if reply is None else reply)

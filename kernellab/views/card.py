@@ -50,6 +50,7 @@ class Card:
     footer: str = ""
     warnings: tuple[str, ...] = ()
     ptx: str = ""
+    source: str = ""
 
 
 def text(card: Card) -> str:

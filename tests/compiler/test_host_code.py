@@ -4,8 +4,15 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import kernellab as kl
+from kernellab.compiler import unit
+from kernellab.compiler.headers import gather
+from kernellab.compiler.host import splitting
+from kernellab.compiler.request import Request
+from kernellab.compiler.source import Source
 
 KERNEL = "__global__ void fill(float* x) { x[threadIdx.x] = 7; }\n"
 MAIN = "int main() { float* x; cudaMalloc(&x, 16); fill<<<1, 4>>>(x); }\n"
@@ -240,3 +247,22 @@ def test_dropping_what_a_kernel_depends_on_warns(host, says):
     found = [item for item in module.warnings if item.code == "host-dependency"]
     assert [item.line for item in found] == [5] * bool(says)
     assert all(re.search(says, item.message) for item in found)
+
+
+WORDS = """{ } ( ) < > [ ] ; : :: = , ~ * A f int void const constexpr struct enum template operator namespace typedef
+using virtual extern "C" public __device__ __global__ __host__ M"""
+PIECES = [*WORDS.split(), "\n", "\n#if 0\n", "\n#else\n", "\n#endif\n", "\n#define M }\n", "\n#include <a>\n", "f() {}"]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map(" ".join))
+def test_any_text_keeps_its_lines_and_ends_in_a_compile_error(text):
+    source = Source(f"{MAIN}{KERNEL}{text}")
+
+    def refuse(request):
+        assert unit.edited(request, ())["cell.cu"].count("\n") == source.text.count("\n") + 1
+        lines = range(1, source.text.count("\n") + 2)
+        raise kl.CompileError(source.diagnostic(line, "error", 'identifier "f" is undefined', "") for line in lines)
+
+    with pytest.raises(kl.CompileError):
+        splitting.build(Request(gather(source), "sm_90"), refuse)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kernellab as kl
+from kernellab.compiler import lints
 
 
 def module_of(body, **options):
@@ -59,3 +60,20 @@ def test_redundant_barriers_can_be_removed(device):
     assert (module_of(body).ptx.count("bar.sync"), module.ptx.count("bar.sync")) == (2, 1)
     module.k[1, 64](x, 0)
     assert x[64:].tolist() == list(range(63, -1, -1))
+
+
+NEGATED = "__global__ void k(int* x) {\n*x = max(max(max(max(x[0], -x[1]), -x[2]), -x[3]), -x[4]); }"
+
+
+def test_a_chain_that_some_assemblers_get_wrong_is_named(monkeypatch):
+    monkeypatch.setattr(lints, "KEEPS_NEGATIONS", (99, 0))
+    assert [(item.code, item.line) for item in kl.compile(NEGATED, arch="sm_90").warnings] == [("miscompiled", 2)]
+    assert not kl.compile(NEGATED, arch="sm_80").warnings
+    assert not kl.compile(NEGATED.replace("-", ""), arch="sm_90").warnings
+    assert not kl.map_reduce("-x[i]", "max", x="int")._variant.build.warnings
+
+
+def test_such_a_chain_is_right_or_warned_of(device):
+    module, x = kl.compile(NEGATED), np.array([-50, 2, 3, 4, 5], "int32")
+    module.k[1, 1](x)
+    assert x[0] == -2 or module.warnings[0].code == "miscompiled"

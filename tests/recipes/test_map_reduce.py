@@ -49,6 +49,7 @@ def test_it_is_an_ordinary_kernel_whose_source_can_be_copied(dot):
     assert [item.name for item in dot.parameters] == ["x", "y", "out", "n"]
     copy = kl.compile(dot.source).map_reduce.configure(**dot.settings)
     assert run(copy, X, Y, dtype="float32") == X @ Y
+    assert "x[i] * y[i]" in dot._repr_html_()
     assert kl.compile(dot.source).warnings == []
     assert dot.check(X, Y, np.zeros(1, "float32"), 5000).ok
 

@@ -44,10 +44,11 @@ def total(**options):
         SQUARE,
         "__device__ int one() { return 1; }\n__device__ Reply handle(const Message& x) { return x * x * one(); }",
         "#include <cstdio>\nstatic __device__ void f(const int* x, int* y) { *y = *x * *x; }\nint main() {}",
+        "#define count 2\nnamespace a { __device__ int f(int x) { return x * x * count / 2; } }",
         SCALAR_PTX,
         POINTER_PTX,
     ],
-    ids=["value", "reference", "pointers", "ptx value", "ptx pointers"],
+    ids=["value", "reference", "pointers", "namespace", "ptx value", "ptx pointers"],
 )
 def test_each_form_of_handler_replies(handler, device):
     defines = {"BODY": "mul.lo.u32 %r, %r, %r;"} if "{{" in handler else None
@@ -201,3 +202,10 @@ def test_a_message_that_does_not_fit_is_not_sent(message, cpu):
 def test_a_ring_that_cannot_work_is_refused(handler, options, says, cpu):
     with pytest.raises(kl.KernelLabError, match=says):
         kl.Ring(handler, **{"message": "int32", "reply": "int32"} | options)
+
+
+def test_a_cell_can_be_the_handler(shell, device):
+    shell.run_cell("%%cuda_kernel --header step.h\n__device__ int handler(int x) { return x + STEP; }").raise_error()
+    shell.run_cell('%%cuda_kernel cell --quiet -D STEP=2\n#include "step.h"').raise_error()
+    with kl.Ring(shell.user_ns["cell"], "int32", "int32") as ring:
+        assert ring.map(range(3)).tolist() == [2, 3, 4]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import pairwise
@@ -44,6 +44,7 @@ class Part:
     """Where the body starts, for a function that could be `= delete` instead."""
     owner: str | None = None
     """The class of a member."""
+    namespace: str = ""
 
     @property
     def start(self) -> int:
@@ -61,13 +62,13 @@ class Part:
 class Parts:
     def __init__(self, files: Files) -> None:
         self.files = files
-        self._macros: dict[str, set[str]] = defaultdict(set)
+        self.macros: dict[str, set[str]] = defaultdict(set)
         self.statements: set[str] = set()
         """The macros that stand for whole declarations."""
         self.all = [part for file in files.sources for part in self._directives(file)]
         for file, source in files.sources.items():
-            for _, tokens in declarations(code_of(source.text), self.statements):
-                self.all += self._classify(file, tokens, None)
+            for namespace, tokens in declarations(code_of(source.text), self.statements):
+                self.all += (replace(part, namespace=namespace) for part in self._classify(file, tokens, None))
         self._by_kind = {kind: [part for part in self.all if part.kind == kind] for kind in Kind}
 
     def expanded(self, tokens: Iterable[Token]) -> set[str]:
@@ -75,7 +76,7 @@ class Parts:
         found = {token.text for token in tokens if token.kind == "name"}
         pending = list(found)
         while pending:
-            new = self._macros.get(pending.pop(), set()) - found
+            new = self.macros.get(pending.pop(), set()) - found
             found |= new
             pending += new
         return found
@@ -139,7 +140,7 @@ class Parts:
         for token in tokenize(text):
             words = directive_words(text, token) if token.kind == "directive" else []
             if len(words) > 1 and words[0].text == "define":
-                self._macros[words[1].text] |= {word.text for word in words[2:] if word.kind == "name"}
+                self.macros[words[1].text] |= {word.text for word in words[2:] if word.kind == "name"}
                 if words[-1].text in ("}", ";", "{"):
                     self.statements.add(words[1].text)
             elif words[1:] and (include := includes.get(words[1].start)) and (file, include) not in self.files.links:
@@ -151,8 +152,8 @@ class Parts:
         outer = list(top_level(tokens))
         words = [token.text for _, token in outer]
         opening = None if "typedef" in words else parameter_list(words)
-        is_definition = opening is not None and words[-1] == "}"
-        is_class = not is_definition and "{" in words and bool(CLASS_KEYS & set(words[: words.index("{")]))
+        is_definition = opening is not None and words[-2:] == ["{", "}"]
+        is_class = not is_definition and "{" in words[:-1] and bool(CLASS_KEYS & set(words[: words.index("{")]))
         head = tokens[: outer[-2][0]] if is_definition else tokens
         names = _names(outer, opening, is_class)
         marks = _MARKS & self.expanded([token for _, token in outer] if is_class else head)
@@ -168,7 +169,7 @@ class Parts:
             for _, member in declarations(inside, self.statements):
                 yield from self._classify(file, member, names[0] if names else "")
         elif opening is not None and (is_definition or (owner is not None and {"virtual", "override"} & set(words))):
-            after = next(token for _, token in outer[opening:] if token.text in (":", "{", ";"))
+            after = next((token for _, token in outer[opening:] if token.text in (":", "{", ";")), tokens[-1])
             is_empty = names == (owner,) and [token.text for token in tokens[-5:]] == [owner, "(", ")", "{", "}"]
             harmless = "__host__" not in words and ("constexpr" in words or is_empty)
             deletable = not {"~", "virtual", "override", "friend"} & set(words) and words[opening - 2] != "::"
@@ -177,7 +178,7 @@ class Parts:
         elif owner is not None:  # leaving a data member out would change the layout
             if opening is not None or {"static", "using", "typedef", "friend"} & set(words):
                 yield Part(file, tokens, Kind.EITHER, names, owner=owner)
-        elif (_NO_VARIABLE | CLASS_KEYS) & set(words) or words[0] in self._macros or opening == 1 or not names:
+        elif (_NO_VARIABLE | CLASS_KEYS) & set(words) or words[0] in self.macros or opening == 1 or not names:
             yield Part(file, tokens, Kind.EITHER, names)
         else:
             yield Part(file, tokens, Kind.VARIABLE if opening is None else Kind.FUNCTION, names)

@@ -14,6 +14,7 @@ from kernellab.devices.cpu.steps import Access, Item, Late, Listing, Register, S
 from kernellab.ptx import flow
 from kernellab.ptx.accesses import accesses
 from kernellab.ptx.flow import BasicBlock
+from kernellab.ptx.synchronisation import POLLING
 from kernellab.ptx.tree import TYPE_BITS, Address, Function, Instruction, Module, Name, Number, Operand, Variable, names
 from kernellab.targets import round_up
 
@@ -24,7 +25,7 @@ _TRUE, _ALL_LANES = Number(1), Number(2**32 - 1)
 _EXCHANGES = ("shfl", "vote", "match", "redux", "movmatrix", "elect")
 _WHOLE_WARP = ("mma", "wmma", "ldmatrix", "stmatrix")
 _SEVERAL_STEPS = ("call", "bar", "barrier", "brx", "alloca", *_EXCHANGES, *_WHOLE_WARP)
-_POLLING = frozenset({"volatile", "acquire", "relaxed", "cv", "test_wait", "try_wait"})
+_POLLING = POLLING | {"test_wait", "try_wait"}
 # After how many turns of a loop its lanes let others run. One that may be waiting for them does so soon.
 _TURNS, _TURNS_WHEN_POLLING = 1 << 16, 1 << 4
 
