@@ -75,8 +75,7 @@ class Kernel(Displayed, functools.partial[None]):
             try:
                 image.run(launch)
             except (KernelFault, KeyboardInterrupt) as cause:
-                if not getattr(cause, "context_lost", False):
-                    self._instance.clear_scratch(launch.build)
+                self._instance.after_fault(launch, cause)
                 raise
             if (shortcut := image.shortcut(launch, self._shortcuts)) is not None:
                 self._route(shortcut)
@@ -122,7 +121,8 @@ class Kernel(Displayed, functools.partial[None]):
         Python and the kernel can talk through arrays from `kl.mapped` while it runs.
         """
         launch = self.plan(*args, **kwargs)
-        return Started(launch, (lambda: True) if launch.is_empty else self._instance.image_to_run(launch).start(launch))
+        has_ended = (lambda: True) if launch.is_empty else self._instance.image_to_run(launch).start(launch)
+        return Started(launch, has_ended, self._instance.after_fault)
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Launch:
         """The launch that a call would make, checked but not run."""

@@ -119,7 +119,7 @@ def _including(message: str, path: str, files: Files) -> tuple[str, int] | None:
 
 def _explain(message: str) -> str:
     if "is considered a host function" in message:
-        return "this is a host function. Mark it __device__ if kernels call it, or else remove it"
+        return "this is a host function. Mark it __global__ if it is a kernel, or __device__ if kernels call it"
     if match := re.search(r"'(\S+)' uses too much shared data \((0x\w+) bytes, (0x\w+) max\)", message):
         return (
             f"{readable(match[1])} has {int(match[2], 16)} bytes of static shared memory, and the limit is "

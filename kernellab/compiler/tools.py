@@ -53,7 +53,8 @@ def _cached(inputs: tuple[object, ...], run: Callable[[], Output]) -> Output:
         fields = json.loads(stored)
         return Output(**fields | {"cubin": base64.b64decode(fields["cubin"])})
     output = run()
-    if output.ok or "detected in the compilation" in output.log:  # a pasted file fails as written each time
+    # A pasted file fails as written each time. A header that is missing may be installed later.
+    if output.ok or ("detected in the compilation" in output.log and "open source file" not in output.log):
         cache.put(key, json.dumps(asdict(output) | {"cubin": base64.b64encode(output.cubin).decode()}).encode())
     return output
 

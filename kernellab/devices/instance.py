@@ -92,9 +92,11 @@ class Instance:
             variant = Variant(build, next(entry for entry in build.entries if entry.symbol == variant.entry.symbol))
         return Scope(self.program, spec, variant, target, arguments)
 
-    def clear_scratch(self, build: Build) -> None:
-        for variable in (build.variables[name] for name in self.scratch):
-            self.image(build).write(variable, bytes(variable.type.size))
+    def after_fault(self, launch: Launch, cause: BaseException) -> None:
+        """Clears what a launch that was cut short has left in the scratch variables."""
+        for name in () if getattr(cause, "context_lost", False) else self.scratch:
+            variable = launch.build.variables[name]
+            self.image(launch.build).write(variable, bytes(variable.type.size))
 
     def image_to_run(self, launch: Launch) -> Image:
         if (reason := self._outdated) is not None:

@@ -36,12 +36,14 @@ def check_timeout(timeout: object) -> None:
 class Started:
     """A launch that `kernel.start` made."""
 
-    def __init__(self, launch: Launch, has_ended: Callable[[], bool]) -> None:
+    def __init__(
+        self, launch: Launch, has_ended: Callable[[], bool], after_fault: Callable[[Launch, BaseException], None]
+    ) -> None:
         """`has_ended` raises the kernel's fault, and is not asked again after that or after it says yes."""
         self._launch: Launch | None = launch
-        self._name, self._has_ended = str(launch), has_ended
+        self._name, self._has_ended, self._after_fault = str(launch), has_ended, after_fault
         self._failure: KernelLabError | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a ring's finalizer polls too, from wherever the collector runs
         for other in list(_unfinished):
             other._poll()
         _unfinished.add(self)
@@ -49,10 +51,12 @@ class Started:
     def _poll(self) -> bool:
         with self._lock:
             try:
-                if self._launch is not None and not self._has_ended():
-                    return False
+                if (launch := self._launch) is None or not self._has_ended():
+                    return launch is None
             except KernelLabError as failure:
                 self._failure = failure
+                assert launch is not None
+                self._after_fault(launch, failure)
             self._launch = None
             _unfinished.discard(self)
             return True

@@ -35,7 +35,7 @@ __device__ Result reduce_block(Result value) {
 }
 
 __global__ void {{ name }}({{ declared }}{{ result }}* out, long long n) {
-    const unsigned blocks = min(gridDim.x, (unsigned)MAX_BLOCKS);
+    const unsigned blocks = gridDim.x < MAX_BLOCKS ? gridDim.x : MAX_BLOCKS;
     if (blockIdx.x >= blocks) return;
     const long long stride = (long long)blocks * blockDim.x;
     long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x;

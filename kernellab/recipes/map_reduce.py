@@ -20,7 +20,7 @@ from kernellab.launch.values import integer_range
 _OPERATORS = {"+": "a + b", "min": "min(a, b)", "max": "max(a, b)"}
 _OWN_NAMES = (
     "i n out Result UNROLL MAX_BLOCKS partials finished identity combine element reduce_block blocks stride total "
-    "loaded step is_last min"
+    "loaded step is_last"
 )
 _GRID = "max(1, min(ceil_div(n, block.x * UNROLL), device.sm_count * (2048 // block.x), MAX_BLOCKS))"
 _BLOCK = 512

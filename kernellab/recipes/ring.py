@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kernellab.compiler.datatypes import CType, Scalar, from_dtype
+from kernellab.compiler.datatypes import Scalar
 from kernellab.devices import device
 from kernellab.devices.mapping import mapped
 from kernellab.devices.started import Started, check_timeout, wait_until
@@ -21,7 +21,7 @@ from kernellab.errors import ArgumentError, LaunchError, RingTimeout, Unsupporte
 from kernellab.kernel import Module
 from kernellab.launch.arrays import describe, to_numpy
 from kernellab.launch.values import Misfit, only_raw_pointers, pack
-from kernellab.recipes import handlers
+from kernellab.recipes import dtypes, handlers
 
 # The words of ring.cu's control block.
 _WORDS = {"active": 0, "should_terminate": 1, "input_head": 2, "output_tail": 3}
@@ -30,7 +30,6 @@ _ACTIVE, _SHOULD_TERMINATE, _INPUT_HEAD, _OUTPUT_TAIL, _HAS_TERMINATED, _PROCESS
     _WORDS.values()
 )
 _CONTROL_WORDS = 20
-_LARGEST_ITEM = 16384
 _PATIENCE = 10.0
 _SPINS = range(300)  # about 10 microseconds, in which most replies come
 
@@ -66,17 +65,22 @@ class Ring:
             raise LaunchError(f"`capacity` is a number of messages from 1 to 2**30, not {capacity!r}.")
         if not isinstance(idle_seconds, int | float) or not 0 < idle_seconds <= 3600:
             raise LaunchError(f"`idle_seconds` is above 0 and at most 3600, not {idle_seconds!r}.")
-        first = _first_state(state)
+        first = dtypes.first_state(state)
         given = {"message": message, "reply": reply, "state": None if first is None else first.dtype}
-        types = {role: _ctype(role, dtype) for role, dtype in given.items() if dtype is not None or role == "message"}
+        types = {
+            role: dtypes.ctype(role, dtype) for role, dtype in given.items() if dtype is not None or role == "message"
+        }
         self.kernel = handlers.build(handler, types, name, defines, options)
         self.capacity = int(capacity)
         self._message_type, self._has_replies, self._device = types["message"], reply is not None, device()
         self._inbox, self._outbox = mapped(capacity, message), mapped(capacity, "u1" if reply is None else reply)
         self._message_bytes, self._reply_bytes = self._inbox.view("u1").data, self._outbox.view("u1").data
-        self._pack, self._unpack = _codec(self._inbox.dtype).pack_into, _codec(self._outbox.dtype).unpack_from
+        self._pack, self._unpack = (
+            dtypes.codec(self._inbox.dtype).pack_into,
+            dtypes.codec(self._outbox.dtype).unpack_from,
+        )
         self._message_size, self._reply_size = self._inbox.itemsize, self._outbox.itemsize
-        self._is_number = isinstance(types.get("reply"), Scalar) and _codec(self._outbox.dtype).size > 0
+        self._is_number = isinstance(types.get("reply"), Scalar) and dtypes.codec(self._outbox.dtype).size > 0
         self._held = self._outbox[:0].copy()  # taken from the queue, by a `receive` that then gave up
         self._first_state = first
         self._state = self._device.xp.array(np.zeros(1, "u1") if first is None else first.reshape(-1).view("u1"))
@@ -336,46 +340,3 @@ class Ring:
 def _terminate(control: memoryview, runs: list[Started], seconds: float) -> None:
     control[_SHOULD_TERMINATE] = 1
     wait_until(lambda: not any(run.running for run in runs), seconds)
-
-
-def _first_state(state: Any) -> NDArray[Any] | None:
-    if state is None:
-        return None
-    if isinstance(state, np.generic) or describe(state) is not None:
-        first = np.array(to_numpy(state), order="C")
-    else:
-        first = np.zeros((), _dtype("state", state))
-    if not first.size:
-        raise ArgumentError("`state` is an empty array.")
-    return first
-
-
-def _dtype(role: str, given: Any) -> np.dtype[Any]:
-    try:
-        if given is not None:
-            return np.dtype(given)
-    except (TypeError, ValueError):
-        pass
-    raise ArgumentError(
-        f'`{role}` is a dtype such as "float32"{", or an array" * (role == "state")}, not {given!r:.80}.'
-    )
-
-
-def _ctype(role: str, given: Any) -> CType:
-    dtype = _dtype(role, given)
-    if dtype.shape:
-        raise ArgumentError(
-            f'`{role}` cannot be an array. Put it in a record, as [("values", "{dtype.base}", {dtype.shape})].'
-        )
-    if role != "state" and dtype.itemsize > _LARGEST_ITEM:
-        raise ArgumentError(f"`{role}` has {dtype.itemsize} bytes, and the limit is {_LARGEST_ITEM}.")
-    try:
-        return from_dtype(dtype, role.title())
-    except ValueError as error:
-        raise ArgumentError(f"`{role}` {error}.") from None
-
-
-def _codec(dtype: np.dtype[Any]) -> struct.Struct:
-    """For a plain number. Anything else gets an empty one, which refuses every value."""
-    code = {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)
-    return struct.Struct(f"<{code}" if dtype.kind in "iuf" and code in "bBhHiIqQefd" else "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN = 8
+_LONGEST = 32
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,11 @@ class Summary:
 
 
 def label(value: Any) -> str:
-    return (
-        "as set"
-        if value is None
-        else "x".join(map(str, value))
-        if isinstance(value, tuple)
-        else getattr(value, "__name__", str(value))
-    )
+    """One short line, even for the block of code that fills a slot. A checksum keeps long ones apart."""
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    text = " ".join(("as set" if value is None else getattr(value, "__name__", str(value))).split())
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 8]}... {zlib.crc32(text.encode()) % 0x10000:04x}"
 
 
 def spelled(point: dict[str, Any]) -> str:

@@ -75,6 +75,9 @@ HOST_CODE = {
     "a conditional in a function": "void f() {\n#if 1\n#pragma omp parallel\n g();\n#endif\n}\n",
     "more errors than the compiler reports": "#include <GL/gl.h>\n"
     + "".join(f"typedef void (*Call{number})(GLenum mode);\n" for number in range(3500)),
+    "a launch by itself": "fill<<<1, 4>>>(x);\n",
+    "names like marks": "int _device; void _global(int device__) {}\n",
+    "a class that launches": "struct Runner { void run() { fill<<<1, 4>>>(0); } __device__ void step() {} };\n",
     "dead text": "#if 0\nvoid broken( {\n#endif\nvoid f() {}\n",
     "braces in strings and defaults": "void f(Options o = {}, char c = '}') { puts(\"}\"); /* } */ }\n",
     "macros for functions": "#define BIND(name) void name() { fill<<<1, 4>>>(0); }\nBIND(a)\nBIND(b)\nvoid f() {}\n",
@@ -108,6 +111,7 @@ NEEDED = {
         __constant__ V table[2];""",
         "V(7).a + table[0].a",
     ),
+    "a class on one line": ("struct P { static const int n = 7; static int made; P() {} P(int) {} };", "P().n"),
     "a typedef of a struct": ("typedef struct { float a; } Box;", "Box{7}.a"),
     "short integer names": ("", "uint(3) + ushort(2) + uint32_t(2)"),
     "limits": ("", "fminf(7, FLT_MAX) + (INT_MAX < 0) + (INFINITY < 0) + (RAND_MAX < 0)"),
@@ -117,6 +121,7 @@ NEEDED = {
     "std algorithms": ("#include <algorithm>", "std::max(7.f, std::min(std::sqrt(4.f), 1.f))"),
     "std traits": ("#include <type_traits>", "7 * std::is_same<int, int>::value * std::is_same_v<char, char>"),
     "std without its name": ("#include <limits>\nusing namespace std;", "numeric_limits<char>::digits / 7 * 7"),
+    "a marked lambda": ("", "[] __host__ __device__(int a) { return a; }(7)"),
     "register": ("__device__ int f() { register int a = 7; return a; }", "f()"),
     "cufft's types": ("#include <cufft.h>", "cufftComplex{7, 0}.x"),
 }
@@ -193,12 +198,14 @@ FAULTS = {
         "expected an expression",
     ),
     "no __global__": ("void k(int* x) { x[threadIdx.x] = 1; }", 2, "host function"),
+    "a misspelled __global__": ("__global void k(int* x) { *x = 1; }", 2, "error"),
     "a brace too many": ("__global__ void k(int* x) { if (x) *x = 1; }\n*x = 2; }", 3, "error"),
     "a brace too few": ("void f() { if (1) {\n}\n__global__ void k() {}", 2, "error"),
     "a failed static_assert": ('const int N = 3;\nstatic_assert(N % 2 == 0, "N is odd");', 3, "N is odd"),
     "a missing constant": ("__global__ void k() { __shared__ int s[TILE]; s[0] = 1; }", 2, "-D TILE=VALUE"),
     "one behind another": ("const int AREA = TILE * 2;\n__global__ void k(int* x) { *x = AREA; }", 2, "-D TILE=VALUE"),
     "a launch from a kernel": ("__global__ void k() { k<<<1, 1>>>(); }", 2, "dynamic parallelism"),
+    "a texture reference": ("texture<float> t;\n__global__ void k(float* x) { *x = tex1Dfetch(t, 0); }", 3, "removed"),
     "a missing type": ("__global__ void k(REAL* x) {}", 2, "-D REAL=float"),
     "a shuffle from before Volta": ("__global__ void k(int* x) { *x = __shfl_up(*x, 1); }", 2, "__shfl_up_sync"),
 }
@@ -215,6 +222,11 @@ def test_an_error_in_device_code_is_never_hidden(code, line, says):
 @pytest.mark.parametrize("slip", ["const int N = ;\n", '#include "absent.h"\n', "struct S { nope a; };\n"])
 def test_a_slip_in_a_cell_with_no_host_code_stays_an_error(slip):
     assert failure(slip + KERNEL).line == 1
+
+
+@pytest.mark.parametrize("source", [KERNEL + 'print("done")', "__device__ int one();\nvoid k(int* x) { *x = one(); }"])
+def test_what_is_not_plainly_host_code_stays_an_error(source):
+    assert failure(source).line == 2
 
 
 def test_a_missing_header_is_named_whether_or_not_the_kernels_build():

@@ -38,6 +38,7 @@ def test_a_slot_can_be_swept(device):
     kernel = kl.compile(PTX, defines={"START": 2.0, "BODY": DOUBLE}).k[1, 1]
     bodies = [DOUBLE, "mul.f32 %f, %f, 2.0;", DOUBLE * 2, "nonsense;"]
     sweep = kernel.tune(np.zeros(1, "float32"), space={"BODY": bodies}, expect={"out": np.float32([4])})
+    assert "twice\n" not in repr(sweep)
     right = "ok" if device.kind == "cuda" else "unmeasured"
     assert dict(zip(sweep.table.BODY, sweep.table.status, strict=True)) == dict(
         zip(bodies, [right, right, "wrong", "compile_error"], strict=True)

@@ -53,7 +53,8 @@ def test_exported_cpp_gives_the_notebooks_results(kernels, expected, build, tmp_
 )
 def test_exported_cpp_builds_into_a_program_of_two_files(kernels, build, tmp_path, command, options):
     assert export_all(kernels, tmp_path, "cpp") == [f"{name}.hpp" for name in kernels]
-    (tmp_path / "other.cu").write_text('#include "reverse.hpp"\n')
+    kl.map_reduce("x[i]", "max", x="float").export(tmp_path, "cpp")
+    (tmp_path / "other.cu").write_text('#include "reverse.hpp"\n#include "map_reduce.hpp"\n')
     assert build(*command, HERE / "main.cu", "other.cu", "-o", "main", **options) == (0, "")
 
 

@@ -61,9 +61,11 @@ def test_every_tuned_configuration_is_right(dot):
     assert run(dot[5000, 2], X, Y, dtype="float32") == X @ Y
 
 
-def test_a_fault_does_not_spoil_the_next_launch(dot):
+@pytest.mark.parametrize("started", [False, True])
+def test_a_fault_does_not_spoil_the_next_launch(dot, xp, started):
+    checked, args = dot[64, 512].configure(checked=True), (*map(xp.asarray, (X, Y)), xp.zeros(1, "float32"), 64 * 512)
     with pytest.raises(kl.KernelFault):
-        run(dot[64, 512].configure(checked=True), X, Y, dtype="float32", n=64 * 512)
+        checked.start(*args).wait() if started else checked(*args)
     assert run(dot[64, 512], X, Y, dtype="float32") == X @ Y
 
 

@@ -72,7 +72,7 @@ def _dependencies(parts: Parts, gone: list[Part], build: Build) -> Iterator[Diag
             for name in sorted(words & pending.keys()):
                 if not _only_reads(part.tokens, position):
                     message = (
-                        f"the kernels use {name}, and the host code that sets it was left out. "
+                        f"a kernel uses `{name}`, but the host code that sets it was left out. "
                         f'Before a launch, assign kernel.globals["{pending.pop(name)}"]'
                     )
                     yield _about(parts, part, message, "host-dependency", token)
@@ -126,6 +126,8 @@ def explained(parts: Parts, trim: Trim, diagnostics: Iterable[Diagnostic]) -> li
 def _on_host(parts: Parts, part: Part, name: str) -> str:
     place = _about(parts, part, "", "")
     where = f"{place.file + ', ' if place.file else ''}line {(place.line or 0) + place.line_offset}"
+    if any(token.text in ("texture", "surface") for token in part.tokens[:2]):
+        return f"{name} ({where}) is a texture or surface reference, which CUDA 12 removed. Pass an array instead"
     if part.kind == Kind.VARIABLE:
         return (
             f"{name} is a host variable ({where}), which device code cannot use. "

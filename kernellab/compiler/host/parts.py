@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,12 +19,13 @@ from kernellab.compiler.tokens import Token, is_balanced, split, tokenize, top_l
 from kernellab.errors import Diagnostic
 
 _MARKS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
+_MISSPELLED = re.compile(r"_{1,3}(global|device)_{0,3}|(global|device)__", re.IGNORECASE)
 _NO_VARIABLE = frozenset({"typedef", "using", "namespace", "static_assert", "friend", "const", "constexpr", "concept"})
 
 
 class Kind(Enum):
     DEVICE = auto()
-    """Never changed."""
+    """Never left out."""
     FUNCTION = auto()
     VARIABLE = auto()
     HEADER = auto()
@@ -99,6 +101,14 @@ class Parts:
         return {name for part in self.all if part.kind != Kind.FUNCTION for name in part.names}
 
     @cached_property
+    def can_be_split(self) -> bool:
+        """With no kernel and no sign of a program, an unmarked function is more likely a kernel that lacks its mark."""
+        has_main = any(part.names == ("main",) for part in self.of(Kind.FUNCTION))
+        return bool(self.of(Kind.DEVICE)) and (
+            "__global__" in self.device_names or has_main or any(self.of(Kind.HEADER))
+        )
+
+    @cached_property
     def has_host_program(self) -> bool:
         """Whether some code is plainly meant for the host, and not merely short of a `__device__`."""
         unused = (part for part in self.of(Kind.FUNCTION) if self.device_names.isdisjoint(part.names))
@@ -154,12 +164,17 @@ class Parts:
         opening = None if "typedef" in words else parameter_list(words)
         is_definition = opening is not None and words[-2:] == ["{", "}"]
         is_class = not is_definition and "{" in words[:-1] and bool(CLASS_KEYS & set(words[: words.index("{")]))
-        head = tokens[: outer[-2][0]] if is_definition else tokens
+        body = tokens[outer[-2][0] :] if is_definition else []
+        head = [token for _, token in outer] if is_class else tokens[: len(tokens) - len(body)]
         names = _names(outer, opening, is_class)
-        marks = _MARKS & self.expanded([token for _, token in outer] if is_class else head)
+        marks = _MARKS & self.expanded(head)
 
-        if marks or not is_balanced(tokens) or words[-1] not in ("}", ";", ")", words[0]) or _is_unmarked(tokens, head):
+        is_whole = is_balanced(tokens) and (words[-1] in ("}", ";") or words[0] in self.macros)
+        is_misspelled = any(_MISSPELLED.fullmatch(word) for word in words[: opening or 0] if word not in names)
+        if marks or not is_whole or is_misspelled or _is_device_body(body):
             yield Part(file, tokens, Kind.DEVICE, names, owner=owner)
+        elif _launches(head):
+            yield Part(file, tokens, Kind.FUNCTION, ("a launch",))
         elif is_class:
             at = words.index("{")
             inside = tokens[outer[at][0] + 1 : outer[at + 1][0]]
@@ -177,7 +192,8 @@ class Parts:
             yield Part(file, tokens, kind, names, after.start if deletable else None, owner)
         elif owner is not None:  # leaving a data member out would change the layout
             if opening is not None or {"static", "using", "typedef", "friend"} & set(words):
-                yield Part(file, tokens, Kind.EITHER, names, owner=owner)
+                is_variable = opening is None and not _NO_VARIABLE & set(words)
+                yield Part(file, tokens, Kind.VARIABLE if is_variable else Kind.EITHER, names, owner=owner)
         elif (_NO_VARIABLE | CLASS_KEYS) & set(words) or words[0] in self.macros or opening == 1 or not names:
             yield Part(file, tokens, Kind.EITHER, names)
         else:
@@ -204,9 +220,8 @@ def _launches(tokens: Sequence[Token]) -> bool:
     return any(first.text == "<<" and second.text == "<" for first, second in pairwise(tokens))
 
 
-def _is_unmarked(tokens: Sequence[Token], head: Sequence[Token]) -> bool:
-    """Whether a function is device code that lacks its `__global__`, or has swallowed a kernel for want of a brace."""
-    body = tokens[len(head) :]
+def _is_device_body(body: Sequence[Token]) -> bool:
+    """Whether its function lacks a `__global__`, or has swallowed a kernel for want of a brace."""
     words = {token.text for token in body}
     pairs = {(first.text, second.text) for first, second in pairwise(body)}
     acts_like_one = bool({("threadIdx", "."), ("blockIdx", "."), ("__syncthreads", "(")} & pairs)

@@ -11,7 +11,7 @@ from kernellab.compiler.build import Build
 from kernellab.compiler.host import headers, messages
 from kernellab.compiler.host.parts import Kind, Part, Parts
 from kernellab.compiler.request import Edit, Request, Trim
-from kernellab.compiler.tokens import top_level
+from kernellab.compiler.tokens import Token, top_level
 from kernellab.errors import CompileError, Diagnostic
 
 _MOST_ROUNDS = 30
@@ -43,7 +43,8 @@ def _improved(parts: Parts, trim: Trim, diagnostics: list[Diagnostic]) -> Trim |
     lasting = (item for item, part in errors.items() if not part or part.kind not in (Kind.FUNCTION, Kind.VARIABLE))
     supplied = trim.supplied | {name for item in lasting for name in _wanted(parts, item)}
     outside = any(part is None or part.kind != Kind.DEVICE for part in errors.values())
-    is_split = trim.is_split or (outside and bool(parts.of(Kind.DEVICE)))
+    outside |= any("annotation on lambda" in item.message for item in errors)
+    is_split = trim.is_split or (outside and parts.can_be_split)
     failed = dict(trim.failed)
     if (supplied, is_split) == (trim.supplied, trim.is_split) and is_split:
         for item, part in (*errors.items(), *_unreported(parts, errors)):
@@ -84,10 +85,12 @@ def _wanted(parts: Parts, error: Diagnostic) -> Iterator[str]:
 
 
 def _cuts(parts: Parts, part: Part, trim: Trim) -> Iterator[Edit]:
-    if not trim.is_split or part.kind == Kind.DEVICE:
+    if not trim.is_split:
         return
     whole = (part.file, part.start, part.end, "")
-    if (part.file, part.start) in trim.failed:
+    if part.kind == Kind.DEVICE:
+        yield from ((part.file, token.start, token.end, "") for token in _lambda_marks(part))
+    elif (part.file, part.start) in trim.failed:
         yield whole
     elif part.kind == Kind.HARMLESS:
         yield _marked(part)
@@ -98,6 +101,17 @@ def _cuts(parts: Parts, part: Part, trim: Trim) -> Iterator[Edit]:
         yield part.file, part.body, part.end, " = delete;"
     elif part.kind != Kind.EITHER:
         yield whole
+
+
+def _lambda_marks(part: Part) -> Iterator[Token]:
+    """As in `[] __device__ (int x)`. In device code that goes without saying, and NVRTC refuses it."""
+    follows_capture, in_body = False, False
+    for token in part.tokens:
+        if follows_capture and token.text in ("__device__", "__host__"):
+            yield token
+        else:
+            in_body |= token.text == "{"
+            follows_capture = in_body and token.text == "]"
 
 
 def _marked(function: Part) -> Edit:

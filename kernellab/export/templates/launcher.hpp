@@ -54,6 +54,7 @@
 #ifdef __HIP__
 #pragma clang diagnostic push
 #pragma clang diagnostic ignored "-Wunused"
+#pragma clang diagnostic ignored "-Wunused-parameter"
 {% for macro, value in warp_macros.items() %}
 #pragma push_macro("{{ macro }}")
 #define {{ macro }}{{ value }}
