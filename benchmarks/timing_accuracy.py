@@ -38,20 +38,22 @@ def main():
             start = time.perf_counter()
             ours = kernel.time(*args, cache=cache).median_us
             longest = max(longest, time.perf_counter() - start)
+            wrapped = kl.time(partial(kernel), *args, cache=cache).median_us
             if cache == "warm":
                 peer = 1e6 * statistics.median(benchmark(kernel, args, n_repeat=200).gpu_times[0])
             else:
                 peer = 1e3 * do_bench(partial(kernel, *args), return_mode="median")
-            rows.append((title, cache, ours, peer, kernel.name, partial(kernel.time, *args, cache=cache)))
+            rows.append((title, cache, ours, wrapped, peer, kernel.name, partial(kernel.time, *args, cache=cache)))
 
     print(f"{kl.device().name}; µs. The peer is cupyx.profiler.benchmark when warm, and triton's do_bench when cold.")
     print("`same` is kernel.time during the very launches that CUPTI saw; `alone` is a run with no CUPTI attached.")
-    print(f"{'kernel':<14}{'L2':<6}{'CUPTI':>9}{'same':>9}{'alone':>9}{'peer':>9}")
-    for title, cache, alone, peer, name, again in rows:
+    print("`function` is kl.time of a function that launches the kernel, with no CUPTI attached.")
+    print(f"{'kernel':<14}{'L2':<6}{'CUPTI':>9}{'same':>9}{'alone':>9}{'function':>9}{'peer':>9}")
+    for title, cache, alone, wrapped, peer, name, again in rows:
         truth, same = cupti_us(name, again)
         off = [key for key, ours in (("same", same), ("alone", alone)) if abs(ours - truth) > max(0.5, 0.05 * truth)]
         verdict = f"  outside 0.5 µs or 5%: {', '.join(off)}" if off else ""
-        print(f"{title:<14}{cache:<6}{truth:9.2f}{same:9.2f}{alone:9.2f}{peer:9.2f}{verdict}")
+        print(f"{title:<14}{cache:<6}{truth:9.2f}{same:9.2f}{alone:9.2f}{wrapped:9.2f}{peer:9.2f}{verdict}")
     print(f"The longest call of kernel.time, the first included, took {longest:.3f} s.")
 
 

@@ -61,6 +61,15 @@ def test_the_time_is_the_kernels_own(module, cache):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("restore", [True, False])
+def test_a_function_reads_the_same_as_the_one_kernel_that_it_launches(module, cupy, restore):
+    kernel, x = module.bump[1, 1].configure(checked=False), cupy.zeros(1, "int32")
+    own = kernel.time(x, x, restore=restore)
+    wrapped = kl.time(lambda x: kernel(x, x), x, restore=restore)
+    assert wrapped.median_us == pytest.approx(own.median_us, abs=0.4)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(("restore", "every_run_sees_the_start"), [(True, True), (False, False)])
 def test_timing_changes_nothing(module, cupy, restore, every_run_sees_the_start):
     for x in (cupy.zeros(2, "int32")[1:], np.zeros(1, "int32")):

@@ -22,8 +22,6 @@ from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.arrays import describe
 from kernellab.launch.plan import Launch
 
-_CALLS_IN_A_BATCH = 8  # a function may queue many launches, and the driver's queue has an end
-
 
 @dataclass(frozen=True)
 class Loan:
@@ -58,8 +56,8 @@ class CudaRehearsal:
     @cached_property
     def _sampler(self) -> Sampler:
         self.restore()
-        loan = self.loan
-        return self.stopwatch.sampler(self.queue, loan.stream, loan.snapshot if self.restores else None, loan.eviction)
+        snapshot = self.loan.snapshot if self.restores else None
+        return self.stopwatch.sampler(self.queue, self.loan.stream, snapshot, self.loan.eviction, one_launch=True)
 
     def sample(self, count: int) -> list[float]:
         return self._sampler(count)
@@ -101,8 +99,8 @@ def function_rehearsal(
         with Snapshot([array.extent for array in arrays if array.host is None], stream, stopwatch.helpers) as snapshot:
             function(*args)  # libraries compile and plan on their first call
             call(cu.cuCtxSynchronize)
-            take = stopwatch.sampler(lambda: function(*args), stream, snapshot.changed() if restore else None, eviction)
-            yield lambda count: take(min(count, _CALLS_IN_A_BATCH))
+            changed = snapshot.changed() if restore else None
+            yield stopwatch.sampler(lambda: function(*args), stream, changed, eviction, one_launch=False)
             call(cu.cuCtxSynchronize)
     finally:
         for view, saved in on_host:

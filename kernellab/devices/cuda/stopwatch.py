@@ -19,8 +19,10 @@ from kernellab.devices.protocol import Sampler
 from kernellab.errors import LaunchError
 from kernellab.targets import Target
 
-_BATCH = 32  # samples behind one gate
-_QUEUE = 400  # commands behind one gate; the driver blocks the host at about a thousand
+_SAMPLES = 32  # at a time, and for a calibration
+# Behind one gate. On an H100, events with more than about nine launches queued after them read 0.8 µs higher, and
+# far less steadily, than the rest.
+_LAUNCHES = 6
 _PATIENCE_NS = 20_000_000
 _EVICTION_FACTOR = 3  # L2 is no true LRU cache, so reading its size once leaves some lines
 _CHAIN = 100
@@ -43,7 +45,7 @@ class Stopwatch:
         self._flags_on_gpu = int(call(cu.cuMemHostGetDevicePointer, host, 0))
         self._flags = (ctypes.c_uint64 * 2).from_address(int(host))
         self._flags[:] = [0, 0]
-        self._events = [(call(cu.cuEventCreate, 0), call(cu.cuEventCreate, 0)) for _ in range(_BATCH)]
+        self._events = [(call(cu.cuEventCreate, 0), call(cu.cuEventCreate, 0)) for _ in range(_LAUNCHES)]
         self._lock = threading.RLock()
         self._empty_kernel_us = self._time_empty_kernel()
 
@@ -53,26 +55,29 @@ class Stopwatch:
             raise LaunchError(f'cache="cold" needs {size >> 20} MiB of free GPU memory to push the data out of L2.')
         return Eviction(self.helpers.prepare("evict", size // 16, stream, memory.ptr, size // 16, 2**63), memory)
 
-    def sampler(self, work: Work, stream: int, snapshot: Snapshot | None, eviction: Eviction | None) -> Sampler:
-        overhead_us = self._overhead_us(stream)
+    def sampler(
+        self, work: Work, stream: int, snapshot: Snapshot | None, eviction: Eviction | None, *, one_launch: bool
+    ) -> Sampler:
+        """Unless `work` is known to be `one_launch`, each call of it has a gate to itself."""
         steps = [eviction.queue] if eviction else []
-        most = _BATCH
+        launches = 1 + len(steps) + (snapshot.launches if snapshot else 0)
+        most = max(1, _LAUNCHES // launches) if one_launch else 1
         if snapshot is not None and snapshot.blocks_host:
             most = 1
         elif snapshot is not None:
             steps.insert(0, snapshot.restore)
-            most = max(1, min(_BATCH, _QUEUE // (snapshot.launches + 4)))
-
-        waits: list[bool] = []
+        overhead_us = self._overhead_us(stream, most)
+        waits = 0
 
         def sample(count: int) -> list[float]:
-            if snapshot is not None and snapshot.blocks_host:
-                snapshot.restore()
-            readings = self._batch(work, stream, steps, min(count, most), 0 if len(waits) > 1 else _PATIENCE_NS)
-            if (
-                self._flags[0] == self._flags[1]
-            ):  # the gate gave up. If it does so again, the work itself waits for the GPU
-                waits.append(True)
+            nonlocal waits
+            readings: list[float] = []
+            while left := min(count, _SAMPLES) - len(readings):
+                if snapshot is not None and snapshot.blocks_host:
+                    snapshot.restore()
+                # If the gate gives up twice, the work itself waits for the GPU.
+                readings += self._batch(work, stream, steps, min(left, most), 0 if waits > 1 else _PATIENCE_NS)
+                waits += self._flags[0] == self._flags[1]
             return [max(reading - overhead_us, _RESOLUTION_US) for reading in readings]
 
         return sample
@@ -96,9 +101,10 @@ class Stopwatch:
             call(cu.cuStreamSynchronize, stream)
             return [1000 * call(cu.cuEventElapsedTime, start, end) for start, end in self._events[:count]]
 
-    def _overhead_us(self, stream: int) -> float:
+    def _overhead_us(self, stream: int, batch: int) -> float:
         """What a pair of events adds to any kernel: their reading for an empty one, less that one's true time."""
-        readings = self._batch(self.helpers.prepare("nothing", 1, stream), stream, [], _BATCH)
+        nothing = self.helpers.prepare("nothing", 1, stream)
+        readings = [reading for _ in range(0, _SAMPLES, batch) for reading in self._batch(nothing, stream, [], batch)]
         return statistics.median(readings) - self._empty_kernel_us
 
     def _time_empty_kernel(self) -> float:
