@@ -238,6 +238,23 @@ def test_a_missing_header_is_named_whether_or_not_the_kernels_build():
     assert "helper.h" in str(failure(header + KERNEL.replace("7", "helper()") + MAIN))
 
 
+def test_a_missing_header_is_shown_however_many_errors_follow_from_it():
+    kernels = "".join(f"__global__ void k{n}(Pointer<float> x) {{}}\n" for n in range(20))
+    assert "helper.h" in str(failure('#include "helper.h"\n' + kernels + MAIN)).splitlines()[0]
+
+
+@pytest.mark.parametrize("macro", ["__linux__", "__linux", "__unix__"])
+def test_a_file_that_insists_on_a_known_system_is_on_linux(macro, cpu):
+    choice = f"#if defined({macro})\n#define SEVEN 7\n#elif defined(_WIN32)\n#else\n#error Which system?\n#endif\n"
+    assert result(choice + KERNEL.replace("7", "SEVEN") + MAIN) == [7] * 4
+    assert "Set N" in str(failure(choice + "#error Set N\n" + KERNEL + MAIN))
+
+
+def test_a_kernel_can_take_the_drivers_handles():
+    kernel = "__global__ void k(CUtexObject t, CUdeviceptr p) { *(float*)p = tex1Dfetch<float>(t, 0); }"
+    assert "tex.1d" in kl.compile("#include <cuda.h>\n" + kernel).ptx
+
+
 def test_a_file_with_no_device_code_says_so():
     assert "no device code" in str(failure("#include <iostream>\nint main() {}"))
 

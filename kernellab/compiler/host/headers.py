@@ -39,6 +39,7 @@ _STD_NAMES = {
     "cuda/std/__algorithm/max.h": r"max",
     "cuda/std/__algorithm/clamp.h": r"clamp",
 }
+SYSTEM_MACROS = ("__linux__", "__linux", "__unix__", "__unix")
 _DEFINITIONS = {
     "uint": "typedef unsigned int uint;",
     "ushort": "typedef unsigned short ushort;",
@@ -51,6 +52,7 @@ _DEFINITIONS = {
     "RAND_MAX": "#define RAND_MAX 2147483647",
     "EXIT_FAILURE": "#define EXIT_FAILURE 1",
     "EXIT_SUCCESS": "#define EXIT_SUCCESS 0",
+    **{name: f"#define {name} 1" for name in SYSTEM_MACROS},
 }
 
 

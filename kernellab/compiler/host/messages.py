@@ -115,9 +115,9 @@ def explained(parts: Parts, trim: Trim, diagnostics: Iterable[Diagnostic]) -> li
             found[item] = replace(item, message=item.message + _guess(parts, item, match[1], bool(absent)))
         else:
             found[item] = item
-    errors = [item for item in found.values() if item is not None] or list(found)
-    for part in absent:
-        errors += trim.failed[part.file, part.start]
+    # A missing header goes first, as it may be the cause of more errors than are shown.
+    errors = [item for part in absent for item in trim.failed[part.file, part.start]]
+    errors += [item for item in found.values() if item is not None] or list(found)
     if parts.has_host_program and not parts.of(Kind.DEVICE):
         errors.append(Diagnostic(None, "error", "there is no device code: a kernel is marked __global__", "host-only"))
     return errors

@@ -76,6 +76,8 @@ def _wanted(parts: Parts, error: Diagnostic) -> Iterator[str]:
     elif match := _UNDEFINED.match(error.message) or re.match(r"(\w+) is not a template", error.message):
         name = match[1]
         candidates = [] if name in parts.own_names else [name, *[f"std::{name}"] * parts.opens_std]
+    elif error.message.startswith("#error"):  # as in the last branch of a choice between Linux and Windows
+        candidates = [name for name in headers.SYSTEM_MACROS if name in parts.files.names]
     elif "complete" in error.message:  # NVRTC names these two types, without defining them
         yield from {"__half", "__nv_bfloat16"} & parts.files.names
         return
