@@ -25,6 +25,7 @@ _OTHER = re.compile(
 _CONSTANT_STORE = re.compile(r"([^/\s]+)\((\d+)\): Warning: Cannot store to pointer that points to constant")
 STORE_TO_CONSTANT = "a kernel cannot write to __constant__ memory. Use __device__, or assign module.globals from Python"
 _NOISE = ("Ptx assembly aborted", "Error in parsing name expression")
+_TOTAL = re.compile(r"^.* errors? detected in the compilation of .*", re.MULTILINE)
 _UNUSED = re.compile(r'(?:function|variable) "([^"<]+).*" was declared but never referenced')
 
 
@@ -61,7 +62,7 @@ def resources(log: str) -> dict[str, Resources]:
 
 def diagnostics(log: str, files: Files, source_line: Callable[[int], int | None]) -> list[Diagnostic]:
     """The log's errors and warnings. `source_line` maps a line of the PTX to the source's."""
-    found = [item for match in _FRONT_END.finditer(log) if (item := _front_end(match, files))]
+    found = [item for match in _FRONT_END.finditer(_TOTAL.sub("", log)) if (item := _front_end(match, files))]
     for name, line in _CONSTANT_STORE.findall(log):  # NVRTC only warns, and compiles a trap
         source = files.sources.get(name, files.main)
         problem = source.diagnostic(

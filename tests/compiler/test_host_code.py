@@ -206,6 +206,7 @@ FAULTS = {
     "one behind another": ("const int AREA = TILE * 2;\n__global__ void k(int* x) { *x = AREA; }", 2, "-D TILE=VALUE"),
     "a launch from a kernel": ("__global__ void k() { k<<<1, 1>>>(); }", 2, "dynamic parallelism"),
     "a texture reference": ("texture<float> t;\n__global__ void k(float* x) { *x = tex1Dfetch(t, 0); }", 3, "removed"),
+    "a host library's member": ("struct S { std::shared_ptr<int> p; };\n__global__ void k(S s) {}", 2, "error"),
     "a missing type": ("__global__ void k(REAL* x) {}", 2, "-D REAL=float"),
     "a shuffle from before Volta": ("__global__ void k(int* x) { *x = __shfl_up(*x, 1); }", 2, "__shfl_up_sync"),
 }
@@ -241,6 +242,11 @@ def test_a_missing_header_is_named_whether_or_not_the_kernels_build():
 def test_a_missing_header_is_shown_however_many_errors_follow_from_it():
     kernels = "".join(f"__global__ void k{n}(Pointer<float> x) {{}}\n" for n in range(20))
     assert "helper.h" in str(failure('#include "helper.h"\n' + kernels + MAIN)).splitlines()[0]
+
+
+def test_the_compilers_count_of_errors_is_not_part_of_the_last_one():
+    source = '__device__ int f() { return nope; }\n#include "helper.h"\n' + KERNEL
+    assert 'cannot open source file "helper.h"' in [item.message for item in failure(source).diagnostics]
 
 
 @pytest.mark.parametrize("macro", ["__linux__", "__linux", "__unix__"])
