@@ -51,7 +51,8 @@ class Rehearsal(Protocol):
 
     def restore(self) -> None: ...
 
-    def sample(self, count: int) -> list[float]: ...
+    def sampler(self) -> Sampler:
+        """Calibrates, which on a shared GPU can take longer than the sampling may."""
 
     def bytes_of(self, item: ArrayArgument) -> Any:
         """A view, as an array of the device's."""

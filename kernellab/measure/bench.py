@@ -263,7 +263,7 @@ class Bench:
                     if chosen.why_untimed:
                         return replace(known, message="its output is right")
                     seconds = _SECONDS if options.max_seconds is None else options.max_seconds
-                    samples = timing.sample(rehearsal.sample, seconds, _SLOW * best_us)
+                    samples = timing.sample(rehearsal.sampler(), seconds, _SLOW * best_us)
             except (KernelFault, LaunchError, UnsupportedError) as error:
                 failed = _failure(point, error)
                 return replace(known, status=failed.status, message=failed.message)

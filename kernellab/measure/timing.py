@@ -238,7 +238,7 @@ def time_launch(instance: Instance, launch: Launch, options: Options) -> Timing:
     image = instance.image_to_run(launch)
     with gpu_turn, image.rehearsal(launch, cold=options.cache == "cold", restore=options.restore) as rehearsal:
         rehearsal.check(launch.spec.timeout)
-        result = measured(launch, options, sample(rehearsal.sample, _seconds(options)))
+        result = measured(launch, options, sample(rehearsal.sampler(), _seconds(options)))
     row = journal_row(key, launch.spec.name, result, keys.source_hash(instance.program.request.files))
     return _kept(result, replace(row, registers=launch.entry.resources.registers, occupancy=of_launch(launch).fraction))
 

@@ -64,8 +64,8 @@ def test_the_time_is_the_kernels_own(module, cache):
 @pytest.mark.parametrize("restore", [True, False])
 def test_a_function_reads_the_same_as_the_one_kernel_that_it_launches(module, cupy, restore):
     kernel, x = module.bump[1, 1].configure(checked=False), cupy.zeros(1, "int32")
-    own = kernel.time(x, x, restore=restore)
-    wrapped = kl.time(lambda x: kernel(x, x), x, restore=restore)
+    own = kernel.time(x, x, restore=restore, max_seconds=1)
+    wrapped = kl.time(lambda x: kernel(x, x), x, restore=restore, max_seconds=1)
     assert wrapped.median_us == pytest.approx(own.median_us, abs=0.4)
 
 

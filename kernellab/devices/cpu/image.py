@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class _Rehearsal:
         run.wait(timeout)
         return time.perf_counter() - start
 
-    def sample(self, count: int) -> list[float]:
+    def sampler(self) -> NoReturn:
         raise UnsupportedError("The CPU device does not time kernels.")
 
     def bytes_of(self, item: ArrayArgument) -> Any:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import cupy
@@ -53,14 +52,10 @@ class CudaRehearsal:
         call(cu.cuCtxSynchronize)  # CuPy's stream may still be reading the results
         self.loan.snapshot.restore()
 
-    @cached_property
-    def _sampler(self) -> Sampler:
+    def sampler(self) -> Sampler:
         self.restore()
         snapshot = self.loan.snapshot if self.restores else None
         return self.stopwatch.sampler(self.queue, self.loan.stream, snapshot, self.loan.eviction, one_launch=True)
-
-    def sample(self, count: int) -> list[float]:
-        return self._sampler(count)
 
     def bytes_of(self, item: ArrayArgument) -> Any:
         memory = cupy.cuda.UnownedMemory(

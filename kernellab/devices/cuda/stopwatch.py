@@ -19,7 +19,8 @@ from kernellab.devices.protocol import Sampler
 from kernellab.errors import LaunchError
 from kernellab.targets import Target
 
-_SAMPLES = 32  # at a time, and for a calibration
+_SAMPLES = 32  # at a time
+_CALIBRATIONS = 18
 # Behind one gate. On an H100, events with more than about nine launches queued after them read 0.8 µs higher, and
 # far less steadily, than the rest.
 _LAUNCHES = 6
@@ -104,8 +105,8 @@ class Stopwatch:
     def _overhead_us(self, stream: int, batch: int) -> float:
         """What a pair of events adds to any kernel: their reading for an empty one, less that one's true time."""
         nothing = self.helpers.prepare("nothing", 1, stream)
-        readings = [reading for _ in range(0, _SAMPLES, batch) for reading in self._batch(nothing, stream, [], batch)]
-        return statistics.median(readings) - self._empty_kernel_us
+        batches = (self._batch(nothing, stream, [], batch) for _ in range(0, _CALIBRATIONS, batch))
+        return statistics.median(reading for readings in batches for reading in readings) - self._empty_kernel_us
 
     def _time_empty_kernel(self) -> float:
         """In a graph, kernels follow each other with next to no gap, and the events' cost is spread over them all."""
