@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LEAST_DIFFERENCE = 0.01
-_LEAST_DIFFERENCE_US = 0.1  # the events' calibration moves by about this much
+_LEAST_DIFFERENCE_US = 0.3  # the events' calibration moves by up to this much
 
 
 def verdict(baseline: Timing | None, other: Timing | None) -> str:

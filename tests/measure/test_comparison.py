@@ -17,6 +17,11 @@ def test_a_verdict_takes_the_noise_into_account():
     assert result._repr_png_()
 
 
+def test_steady_timings_that_differ_by_the_calibrations_drift_are_the_same():
+    result = kl.compare({"first": timing(1.29, 1.29), "again": timing(1.03, 1.03), "more work": timing(1.7, 1.7)})
+    assert result.table.verdict.tolist() == ["same", "same", "slower"]
+
+
 def test_with_no_gpu_a_function_is_not_called(cpu):
     assert kl.time(pytest.fail, "it was called").source == "unmeasured"
 
