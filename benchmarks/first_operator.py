@@ -35,7 +35,7 @@ def with_kernellab():
 
 
 def with_load_inline():
-    return load_inline("softsign", "torch::Tensor run(torch::Tensor x);", KERNEL + WRAPPER, ["run"]).run
+    return load_inline("softsign", "torch::Tensor run(torch::Tensor x);", KERNEL + WRAPPER, functions=["run"]).run
 
 
 def seconds_to_first_result(make_operator) -> float:
