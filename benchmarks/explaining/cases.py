@@ -95,6 +95,10 @@ def two_rules_flops(n, steps):
     return 3 * n * steps
 
 
+def ring_flops(n, steps):
+    return n * (2 * 16 * steps + 15)
+
+
 def nbody_flops(n):
     return 18 * n * n
 
@@ -147,7 +151,7 @@ _LISTED = [
 
     Case("transpose_unpadded", "shared", inputs.transpose, {"n": 4096}, no_flops, kernel="transpose_tiled<0>",
          pair=Pair("bank-conflict", "transpose_padded")),
-    Case("matmul_shared", "shared", inputs.matmul, {"n": 2048}, matmul_flops),
+    Case("matmul_shared", "shared", inputs.matmul, {"n": 2048}, matmul_flops, pair=Pair("reuse", "matmul_registers")),
     Case("reduce_strided", "shared", inputs.block_sums, {"n": 16 * M}, tree_flops,
          pair=Pair("bank-conflict", "reduce_sequential")),
     Case("wmma_unpadded", "shared", inputs.matmul, {"n": 2048}, matmul_flops, kernel="wmma_tiled<0>",
@@ -209,7 +213,8 @@ _LISTED = [
 
     Case("walk_lists", "latency", inputs.lists, {"nodes": 32 * M, "walkers": 8448, "steps": 512}, no_flops),
     Case("tridiagonal", "latency", inputs.systems, {"count": 64 * K, "length": 256}),
-    Case("saxpy_small_blocks", "latency", inputs.saxpy, {"n": 16 * M, "block": 32}, saxpy_flops, kernel="saxpy"),
+    Case("saxpy_small_blocks", "latency", inputs.saxpy, {"n": 16 * M, "block": 32}, saxpy_flops, kernel="saxpy",
+         pair=Pair("small-blocks", "saxpy_large_blocks")),
     Case("walk_lists_cached", "latency", inputs.lists, {"nodes": M, "walkers": 8448, "steps": 512}, no_flops,
          kernel="walk_lists"),
 
@@ -230,6 +235,14 @@ _LISTED = [
     Case("saxpy_tiny", "launch", inputs.saxpy, {"n": 4096}, saxpy_flops, kernel="saxpy"),
     Case("jacobi_tiny", "launch", inputs.square, {"n": 256}, jacobi_flops, kernel="jacobi_2d"),
     Case("softmax_tiny", "launch", inputs.softmax, {"rows": 64, "cols": 32}, kernel="softmax_warp"),
+
+    Case("diffuse_local", "l1", inputs.rings, {"n": M, "steps": 32}, ring_flops, kernel="diffuse_ring<1>",
+         pair=Pair("local-memory", "diffuse_registers")),
+    Case("reverse_low_occupancy", "latency", inputs.tiles, {"n": 16 * M, "shared": 100 * K}, no_flops,
+         kernel="reverse_tiles", pair=Pair("occupancy", "reverse_tiles")),
+    Case("diffuse_registers", "fp32", inputs.rings, {"n": M, "steps": 32}, ring_flops, kernel="diffuse_ring<16>"),
+    Case("reverse_tiles", "dram", inputs.tiles, {"n": 16 * M, "shared": K}, no_flops),
+    Case("saxpy_large_blocks", "dram", inputs.saxpy, {"n": 16 * M}, saxpy_flops, kernel="saxpy"),
 ]
 # fmt: on
 

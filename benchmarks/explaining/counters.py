@@ -68,6 +68,7 @@ The bottleneck by the counters is the first of these that applies:
 2. The busiest unit, if it is at 60% of its peak or more. Below that, Nsight Compute itself blames latency.
    - fp32 is the FMA pipe, integer the ALU, special the XU, and atomics the busiest of L2's atomic units.
    - L1 is called shared if over half of its wavefronts are for shared memory.
+   - All that DRAM moves passes through L2, so L2 gives way to DRAM if that is at least three quarters as busy.
    - Every instruction takes an issue slot, so issue gives way to a unit that is at least three quarters as busy.
 3. launch, if the kernel takes under 4 µs.
 4. grid, if there are fewer blocks than SMs.
@@ -78,7 +79,7 @@ The bottleneck by the counters is the first of these that applies:
 SATURATED_PCT = 60
 
 
-def busiest_unit(row):
+def busiest_unit(row, l2_gives_way):
     """The unit's name, and how busy it is as a percentage of its peak."""
     l1_name = "shared" if row.shared_wavefronts > row.wavefronts / 2 else "l1"
     units = {
@@ -93,16 +94,18 @@ def busiest_unit(row):
         "atomics": row.atomic_busiest_slice_pct,
     }
     name = max(units, key=units.get)
+    if l2_gives_way and name == "l2" and row.dram_pct >= 0.75 * row.l2_pct:
+        return "dram", row.l2_pct
     if units[name] < 0.75 * row.issue_pct:
         return "issue", row.issue_pct
     return name, max(units[name], row.issue_pct)
 
 
-def bottleneck(row):
+def bottleneck(row, l2_gives_way=True):
     """Applies RULE to a row of the recording."""
     if row.l2_atom_sectors + row.l2_red_sectors > row.l2_sectors_from_sms / 2 and row.dram_pct < SATURATED_PCT:
         return "atomics"
-    unit, busy_pct = busiest_unit(row)
+    unit, busy_pct = busiest_unit(row, l2_gives_way)
     if busy_pct >= SATURATED_PCT:
         return unit
     if row.time_us < 4:

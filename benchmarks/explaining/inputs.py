@@ -44,6 +44,14 @@ def copy(name, n):
     return _kernel("memory.cu", name, size=n // 4), (_uniform(n), _zeros(n), n)
 
 
+def tiles(name, n, shared):
+    return _kernel("memory.cu", name, size=n, block=256, shared=shared), (_uniform(n), _zeros(n))
+
+
+def rings(name, n, steps):
+    return _kernel("memory.cu", name, size=n), (_uniform((16, n)), _zeros(n), n, steps)
+
+
 def particles(name, n):
     fields = _uniform((n, 8))
     if name == "energy_arrays":

@@ -11,6 +11,30 @@ __global__ void copy_float4(const float4* in, float4* out, int n) {
     if (i < n / 4) out[i] = in[i];
 }
 
+// Reverses each block's values. It needs a float of shared memory for each thread, and may be given far more.
+__global__ void reverse_tiles(const float* x, float* y) {
+    extern __shared__ float reversed[];
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    reversed[blockDim.x - 1 - threadIdx.x] = x[i];
+    __syncthreads();
+    y[i] = reversed[threadIdx.x];
+}
+
+// Each thread passes values round a ring of 16. The ring is in registers only if its loop is wholly unrolled.
+template <int UNROLL>
+__global__ void diffuse_ring(const float* x, float* y, int n, int steps) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    float ring[16];
+    for (int k = 0; k < 16; ++k) ring[k] = x[k * n + i];
+    for (int step = 0; step < steps; ++step) {
+#pragma unroll UNROLL
+        for (int k = 0; k < 16; ++k) ring[k] = 0.25f * ring[k] + ring[(k + 5) % 16];
+    }
+    float sum = ring[0];
+    for (int k = 1; k < 16; ++k) sum += ring[k];
+    y[i] = sum;
+}
+
 // ---- Layout: the kinetic energy of particles, each with x, y, z, vx, vy, vz, mass and charge ----
 
 constexpr int FIELDS = 8, VX = 3, VY = 4, VZ = 5, MASS = 6;

@@ -51,6 +51,26 @@ __global__ void strided_read(float* x, int each, int stride, int mask) {
     keep(sum, x);
 }
 
+// Each load is from a sector of its own, in no order. The array is only read, so timing does not restore it.
+__global__ void gather(const float* x, float* out, int each, int mask) {
+    float sum = 0;
+#pragma unroll 8
+    for (int k = 0; k < each; ++k) {
+        unsigned hash = strided(k, 0x9E3779B1, -1);
+        hash = (hash ^ hash >> 15) * 0x85EBCA6B;
+        sum += x[(hash ^ hash >> 13) & mask];
+    }
+    keep(sum, out);
+}
+
+// Wide loads that pass L1 by.
+__global__ void read_l2(const float* x, float* out, int each, int mask) {
+    float sum = 0;
+#pragma unroll 8
+    for (int k = 0; k < each; ++k) sum += total(__ldcg((const float4*)&x[strided(k, 4, mask)]));
+    keep(sum, out);
+}
+
 __global__ void strided_write(float* x, int each, int stride, int mask) {
     for (int k = 0; k < each; ++k) x[strided(k, stride, mask)] = 1;
 }

@@ -45,7 +45,12 @@ def empty(kernel, blocks, block):
 def stream(kernel, mib, item_bytes=4, each=1, block=256, shared_kib=0):
     """Each array has `mib` MiB. Shared memory, which is not used, lowers the occupancy."""
     blocks, count = mib * M // (item_bytes * each * block), mib * M // 4
-    return kernel[blocks, block, shared_kib * K], (_floats(count), _floats(count), each)
+    out = _floats(1 if kernel.name.startswith("read") else count)  # timing restores it, which would flush L2
+    return kernel[blocks, block, shared_kib * K], (_floats(count), out, each)
+
+
+def gather(kernel, mib, each):
+    return kernel[8 * SMS, 256], (_floats(mib * M // 4), _floats(1), each, mib * M // 4 - 1)
 
 
 def strided(kernel, kib, stride, each, blocks=8 * SMS):
@@ -112,6 +117,10 @@ def _caches() -> Iterator[Probe]:
             yield Probe(name, strided, {"kib": 256 * K, "stride": stride, "each": 6})
         yield Probe(name, strided, {"kib": 16 * K, "stride": 1, "each": 512, "blocks": 8})
         yield Probe(name, strided, {"kib": 16 * K, "stride": 33, "each": 128, "blocks": 8})
+    for mib in (4, 16, 64, 256):
+        yield Probe("gather", gather, {"mib": mib, "each": 32})
+    for mib in (4, 16):
+        yield Probe("read_l2", gather, {"mib": mib, "each": 64})
     for kib in (8, 16, 24, 32, 64, 128):
         yield Probe("reread", reread, {"kib": kib, "turns": 8})
     for length, blocks in ((8, 8 * SMS), (32, 8 * SMS), (100, 8 * SMS), (128, 8 * SMS), (128, 2 * SMS), (1024, 16)):

@@ -2,6 +2,7 @@
 
 With --probes, it records the microbenchmarks in probes.csv instead.
 
+Rows that the file has are kept, so delete it to record all again.
 It prints no results, so that the held-out cases stay unseen.
 """
 
@@ -20,7 +21,9 @@ from counters import METRICS, PROBE_RECORDING, RECORDING
 from probes import PROBES
 
 LAUNCH_ONLY = "--launch-only"  # how this script runs itself under ncu
-CASES, TABLE = (PROBES, PROBE_RECORDING) if "--probes" in sys.argv else (cases.CASES, RECORDING)
+ALL, TABLE = (PROBES, PROBE_RECORDING) if "--probes" in sys.argv else (cases.CASES, RECORDING)
+KEPT = {row["name"]: row for row in csv.DictReader(TABLE.read_text().splitlines())} if TABLE.exists() else {}
+CASES = [case for case in ALL if case.name not in KEPT]
 
 
 def prepared_cases():
@@ -76,6 +79,9 @@ def main():
         launch_each_case()
         return
 
+    if not CASES:
+        sys.exit(f"{TABLE} has every row already.")
+
     start = time.perf_counter()
     launches = profile_cases()
     print(f"Profiled {len(launches)} cases in {time.perf_counter() - start:.0f} s.", flush=True)
@@ -91,7 +97,8 @@ def main():
     with TABLE.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
-        writer.writerows(rows)
+        by_name = KEPT | {row["name"]: row for row in rows}
+        writer.writerows(by_name[case.name] for case in ALL)
     print(f"Wrote {TABLE} after {time.perf_counter() - start:.0f} s.")
 
     missing = [metric for column, metric in METRICS.items() if any(row[column] == "n/a" for row in rows)]

@@ -1,8 +1,7 @@
-"""Scores `kernel.explain` on the cases, with no GPU. It compares with recording.csv, if record.py has made one."""
+"""Scores `kernel.explain` on the cases, with no GPU, against recording.csv."""
 
 import argparse
 import os
-import statistics
 import time
 from dataclasses import dataclass
 
@@ -62,32 +61,42 @@ def print_answer(answer, recording):
 
 def print_share(title, passed, bar):
     """`passed` says for each case's name whether it passed."""
-    count = sum(passed.values())
+    count = passed.sum()
     print(f"  {title}: {count} of {len(passed)}, {count / len(passed):.0%} (the bar is {bar})")
-    misses = [name for name in passed if not passed[name]]
+    misses = list(passed.index[~passed])
     if misses:
         print(f"    Not: {', '.join(misses)}")
 
 
-def print_figures(title, answers, recording):
-    agrees, near, flops_agree, lanes_agree, errors = {}, {}, {}, {}, []
+def compared(answers, recording):
+    """A row for each case: the estimate's error, and whether it meets each bar."""
+    rows = {}
     for answer in answers:
         name = answer.case.name
         row = recording[name]
         ratio = answer.estimate_us / row.time_us
         true_flops = counters.flops(row) if answer.case.flops is None else answer.case.flops
-        errors.append(float("inf") if pd.isna(ratio) else abs(ratio - 1))
-        agrees[name] = answer.bottleneck == counters.bottleneck(row)
-        near[name] = 1 / 1.5 <= ratio <= 1.5
-        flops_agree[name] = abs(answer.flops - true_flops) <= 0.02 * true_flops
-        lanes_agree[name] = abs(answer.lane_efficiency - counters.lane_efficiency(row)) <= 0.1
+        lanes = counters.lane_efficiency(row)
+        rows[name] = {
+            "error": float("inf") if pd.isna(ratio) else abs(ratio - 1),
+            "agrees": answer.bottleneck == counters.bottleneck(row),
+            "agrees_strictly": answer.bottleneck == counters.bottleneck(row, l2_gives_way=False),
+            "near": 1 / 1.5 <= ratio <= 1.5,
+            "flops": abs(answer.flops - true_flops) <= 0.02 * true_flops,
+            "lanes": abs(answer.lane_efficiency - lanes) <= 0.1,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
 
+
+def print_figures(title, answers, recording):
+    table = compared(answers, recording)
     print(f"\n{title}")
-    print_share("The bottleneck agrees with the counters", agrees, "85%")
-    print(f"  The estimate's median error: {statistics.median(errors):.1%} (the bar is 20%, and the aim 10%)")
-    print_share("The estimate is within a factor of 1.5", near, "80%")
-    print_share("FLOPs are within 2% of the formula, or of the counters if there is none", flops_agree, "all")
-    print_share("Lane efficiency is within 0.1", lanes_agree, "all")
+    print_share("The bottleneck agrees with the counters", table.agrees, "85%")
+    print(f"    If L2 does not give way to DRAM: {table.agrees_strictly.sum()}")
+    print(f"  The estimate's median error: {table.error.median():.1%} (the bar is 20%, and the aim 10%)")
+    print_share("The estimate is within a factor of 1.5", table.near, "80%")
+    print_share("FLOPs are within 2% of the formula, or of the counters if there is none", table.flops, "all")
+    print_share("Lane efficiency is within 0.1", table.lanes, "all")
     for answer in answers:
         if answer.case.name.startswith("matmul") and answer.case.sizes["n"] == 2048:
             print(f"  Explaining {answer.case.name} at 2048² took {answer.seconds:.1f} s (the bar is 15 s)")
@@ -129,9 +138,7 @@ def choose_cases():
 
 
 def read_recording():
-    """The rows by the case's name. It is empty if there is no recording."""
-    if not counters.RECORDING.exists():
-        return {}
+    """The rows by the case's name."""
     return {row.name: row for row in pd.read_csv(counters.RECORDING).itertuples()}
 
 

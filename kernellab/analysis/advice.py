@@ -23,6 +23,7 @@ _REUSE = 4  # how much less a thread reads if it computes a tile of 4 by 4 resul
 _GOOD_WARPS_PER_BLOCK = 8
 _MORE_FOR_EACH_THREAD = 4
 _INSTRUCTIONS = ("issue", "fp32", "fp64", "alu", "multiplier", "special", "stalls")
+_ATOMICS = ("atomics", "busiest_line", "busiest_address", "busiest_float", "l2")
 _LIMITERS = {
     "registers": "Use fewer registers, as with __launch_bounds__",
     "shared": "Use less shared memory in each block",
@@ -103,20 +104,26 @@ def _flops(amounts: Amounts) -> float:
     return amounts["flops_fp16"] + amounts["flops_fp32"] + amounts["flops_fp64"]
 
 
-def _coalesce(line: Amounts) -> _Mended | None:
-    saved = _amounts(**{name: line[f"{name}_waste"] for name in ("l1", "l2", "dram")})
+def _wasted(line: Amounts, kind: str) -> Amounts | None:
+    """What the line moves that no thread asked for, if that is much."""
+    saved = _amounts(**{name: line[f"{name}_{kind}"] for name in ("l1", "l2", "dram")})
     if not any(amount > line[name] / 3 for name, amount in saved.items()):
+        return None
+    return saved | {"l2_extra": line[f"l2_extra_{kind}"]}
+
+
+def _coalesce(line: Amounts) -> _Mended | None:
+    if not (saved := _wasted(line, "waste")):
         return None
     text = (
         "{where} accesses global memory at addresses that lie far apart. Let neighbouring threads, along threadIdx.x, "
         "use neighbouring elements. Where the order has to change, pass the data through shared memory."
     )
-    return _Mended("uncoalesced", text, saved | {"partial_writes": line["partial_writes"]})
+    return _Mended("uncoalesced", text, saved)
 
 
 def _sort_indices(line: Amounts) -> _Mended | None:
-    saved = _amounts(**{name: line[f"{name}_gathered"] for name in ("l1", "l2", "dram")})
-    if not any(amount > line[name] / 3 for name, amount in saved.items()):
+    if not (saved := _wasted(line, "gathered")):
         return None
     text = (
         "{where} accesses global memory at scattered indices, which no other order of threads can mend. If the data "
@@ -169,8 +176,7 @@ def _combine_atomics(line: Amounts, *, blocks: int) -> _Mended | None:
     else:
         text += "Add up within each block first, in shared memory or with warp shuffles, and make one atomic for each."
         fewer = 1 - 1 / for_each_block
-    saved = _amounts(busiest_address=line["busiest_address"] * fewer, atomics=line["atomics"] * fewer)
-    return _Mended("contention", text, saved | {"l2": line["l2"] * fewer})
+    return _Mended("contention", text, _amounts(**{name: line[name] * fewer for name in _ATOMICS}))
 
 
 def _single_precision(line: Amounts) -> _Mended | None:
@@ -213,7 +219,8 @@ def _reuse(line: Amounts) -> _Mended | None:
 
 def _ideas_for_the_launch(workload: Workload, present: Estimate, occupancy: OccupancyData) -> Iterator[_Idea]:
     shape, target = workload.shape, occupancy.target
-    busiest = max(workload.lines, key=lambda line: workload.lines[line]["stalls"], default=None)
+    lines = workload.lines
+    busiest = max(lines, key=lambda line: (lines[line]["stalls_in_loops"], lines[line]["stalls"]), default=None)
     resident = target.sm_count * shape.blocks_per_sm
     even = replace(shape, heaviest_block=1, longest_warp=1, longest_in_a_block=1)
     if present.bottleneck in ("grid", "latency") and shape.blocks < resident / 2:

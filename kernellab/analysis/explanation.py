@@ -31,9 +31,9 @@ def explanation(counts: Counts, launch: Launch, code: list[SassInstruction], *, 
     total = work.total
     modelled = estimate(total, work.shape, target)
     lines = _line_work(work, modelled)
-    left_out = _left_out(counts)
+    left_out, uncounted_copies = _left_out(counts), of_unknown_size(counts)
     notes = [*counts.notes(), *(f"The time of {what} is not in the model." for what in left_out)]
-    notes += [f"The bytes that `{name}` copies are not counted." for name in sorted(of_unknown_size(counts))]
+    notes += [f"The bytes that `{name}` copies are not counted." for name in sorted(uncounted_copies)]
     if work.fits_l2 and total["distinct"]:
         notes.append('The data stays in L2 from one run to the next. For data that comes from DRAM, pass cache="cold".')
     return ExplanationData(
@@ -51,7 +51,7 @@ def explanation(counts: Counts, launch: Launch, code: list[SassInstruction], *, 
         waves=work.shape.blocks / (target.sm_count * blocks_per_sm),
         occupancy=held.fraction,
         sampled=counts.is_sampled,
-        complete=not (left_out or counts.counting.unseen or of_unknown_size(counts) or unrecorded(counts)),
+        complete=not (left_out or counts.counting.unseen or uncounted_copies or unrecorded(counts)),
         notes=(*notes, *launch.arguments.unrestored),
     )
 
@@ -94,7 +94,7 @@ def _cause(work: Workload, modelled: Estimate, top: LineWork | None, held: Occup
     if name == "launch":
         if shape.blocks > held.target.sm_count * shape.blocks_per_sm:
             return f"each of its {shape.blocks:,} blocks does so little that starting them takes longer"
-        return "it does so little that starting it takes longer"
+        return "it does so little that it ends before the GPU gets up to speed"
     if name == "grid":
         return f"{counted(shape.blocks, 'block')} cannot keep {held.target.sm_count} SMs busy"
     if name == "imbalance":

@@ -2,14 +2,17 @@
 
 The assembler unrolls loops, moves instructions out of them, and turns branches into predicates. But all instructions
 of one basic block of its code are issued equally often. So the instructions that plainly stand for one of the PTX vote
-on their block's count, each with its original's count divided among its copies.
+on their block's count, each with its original's count divided among its copies. Where one loop has become several
+that are unrolled by different amounts, the largest takes all the turns that it can.
 """
 
 from __future__ import annotations
 
+import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernellab.analysis.counts import Counts
 from kernellab.compiler.sass import SassInstruction
@@ -49,22 +52,33 @@ class Issued:
     """How many times a warp issues it, in the whole launch."""
     lanes: float
     """How many threads take part in those."""
+    skipping: float = 0
+    """How many of those times its predicate is false for the whole warp."""
+
+
+class _Vote(NamedTuple):
+    warps: float
+    """How often a block is issued."""
+    active_lanes: float
+    stretch: int
+    """The one whose count that is taken from, or -1."""
 
 
 def issued(code: list[SassInstruction], counts: Counts) -> list[Issued]:
     """In the order of the code."""
     ballot, result = _Ballot(code, counts), []
     calls: dict[str, Issued] = {}  # for each of the assembler's routines, all calls of it taken together
-    for block in _basic_blocks(code):
+    blocks = _basic_blocks(code)
+    for block, (warps, active, _) in zip(blocks, ballot.count(blocks), strict=True):
         if caller := calls.get(block[0].routine):
             result += [Issued(item, caller.ptx, caller.warps, caller.lanes) for item in block]
             continue
-        warps, active = ballot.vote(block)
         for item in block:
-            lanes = warps * active
+            lanes, skipping = warps * active, 0.0
             if item.guard and item.opcode not in _JUMPS:
-                lanes = min(lanes, ballot.own_lanes(item))
-            result.append(Issued(item, ballot.original(item), warps, lanes))
+                own_warps, own_lanes = ballot.own_counts(item)
+                lanes, skipping = min(lanes, own_lanes), max(warps - own_warps, 0)
+            result.append(Issued(item, ballot.original(item), warps, lanes, skipping))
             if routine := _routine_called(item):
                 earlier = calls.get(routine, Issued(item, ballot.original(item), 0, 0))
                 calls[routine] = Issued(item, earlier.ptx, earlier.warps + warps, earlier.lanes + lanes)
@@ -80,6 +94,17 @@ def _basic_blocks(code: list[SassInstruction]) -> list[list[SassInstruction]]:
             blocks.append([])
         blocks[-1].append(item)
     return blocks
+
+
+def lines_in_loops(code: list[Issued]) -> set[int | None]:
+    """The lines of the PTX that have machine code between a label and a jump back to it."""
+    labelled: dict[str, int] = {}
+    found: set[int | None] = set()
+    for at, item in enumerate(code):
+        labelled |= dict.fromkeys(item.sass.labels, at)
+        if item.sass.opcode == "BRA" and (start := labelled.get(item.sass.operands[-1].strip("`()"))) is not None:
+            found |= {inside.sass.ptx_line for inside in code[start:at]}
+    return found
 
 
 def _routine_called(item: SassInstruction) -> str | None:
@@ -98,17 +123,46 @@ class _Ballot:
     def original(self, item: SassInstruction) -> Instruction | None:
         return self._originals.get(item.ptx_line or 0)
 
-    def own_lanes(self, item: SassInstruction) -> float:
-        """For one with a predicate, whose original may be in a branch that few threads take."""
+    def own_counts(self, item: SassInstruction) -> tuple[float, float]:
+        """Warps and lanes, for one with a predicate, whose original may be in a branch that few threads take."""
         stretch = self._counts.stretch_at.get(item.ptx_line or 0)
-        return float("inf") if stretch is None else float(self._counts.lanes[stretch])
+        if stretch is None:
+            return math.inf, math.inf
+        return float(self._counts.warps[stretch]), float(self._counts.lanes[stretch])
 
-    def vote(self, block: list[SassInstruction]) -> tuple[float, float]:
-        """How often the block is issued, and with how many lanes on average."""
+    def count(self, blocks: list[list[SassInstruction]]) -> list[_Vote]:
+        votes = [self._vote(block) for block in blocks]
+        by_stretch: dict[int, list[int]] = defaultdict(list)
+        for at, vote in enumerate(votes):
+            by_stretch[vote.stretch].append(at)
+        for stretch, places in by_stretch.items():
+            if stretch > 0 and (shares := self._turns_of_a_loop(stretch, [blocks[at] for at in places])):
+                for at, warps in zip(places, shares, strict=True):
+                    votes[at] = votes[at]._replace(warps=warps)
+        return votes
+
+    def _turns_of_a_loop(self, stretch: int, blocks: list[list[SassInstruction]]) -> list[float] | None:
+        """How often each block is issued, if they are unrolled copies of one loop and the jumps between those."""
+        own = {item.line for item in self._counts.counting.stretches[stretch]}
+        bodies = [
+            Counter((item.ptx_line, item.mnemonic) for item in self._among(in_loop, _BEST_VOTERS))
+            for in_loop in ([item for item in block if item.ptx_line in own] for block in blocks)
+        ]
+        copies = [statistics.median_low(body.values()) if body else 0 for body in bodies]
+        turns, entries = float(self._counts.warps[stretch]), float(self._counts.warps[stretch - 1])
+        if len(set(copies) - {0}) < 2 or 1 not in copies or not 0 < entries <= turns:
+            return None
+        shares, left = [entries] * len(blocks), turns / entries
+        for at in sorted((at for at, count in enumerate(copies) if count), key=lambda at: -copies[at]):
+            taken = left // copies[at] if copies[at] > 1 else left
+            shares[at], left = taken * entries, left - taken * copies[at]
+        return shares
+
+    def _vote(self, block: list[SassInstruction]) -> _Vote:
         routines = filter(None, map(_routine_called, block))
         known = [item for item in block if self.original(item) is not None]
         if not known or any(word in name for name in routines for word in _RARE_ROUTINES):
-            return 0, 0
+            return _Vote(0, 0, -1)
         certain = [item for item in known if not item.guard or item.opcode in _JUMPS]
         voters = self._among(certain, _BEST_VOTERS) or self._among(certain, _OTHER_VOTERS) or certain or known
         # Copies have one vote between them, since the assembler can give many instructions the same line by mistake.
@@ -118,7 +172,7 @@ class _Ballot:
     def _among(self, items: list[SassInstruction], table: dict[str, tuple[str, ...]]) -> list[SassInstruction]:
         return [item for item in items if item.opcode in table.get(self._originals[item.ptx_line or 0].opcode, ())]
 
-    def _vote_of(self, item: SassInstruction) -> tuple[float, float]:
+    def _vote_of(self, item: SassInstruction) -> _Vote:
         stretch = self._counts.stretch_at[item.ptx_line or 0]
         warps, lanes = float(self._counts.warps[stretch]), float(self._counts.lanes[stretch])
-        return warps / self._copies[item.ptx_line, item.mnemonic], lanes / warps if warps else 0
+        return _Vote(warps / self._copies[item.ptx_line, item.mnemonic], lanes / warps if warps else 0, stretch)

@@ -16,7 +16,7 @@ from kernellab.ptx.counting import AccessSite
 from kernellab.results.profile import BANK, SECTOR, WarpRequest
 from kernellab.targets import WARP
 
-_MATRIX_ROW = 16  # bytes that `ldmatrix` takes from each line of a matrix
+_MATRIX_ROW = 16  # bytes that one request takes from each line of a matrix of narrow elements
 _PLAIN_ACCESSES = ("LDS", "STS", "LDG", "STG")
 
 
@@ -103,7 +103,7 @@ def _costed(
     site: AccessSite, number: int, space: str, size: int, addresses: Ints, places: Ints, weights: Floats
 ) -> Requests:
     if site.matrix is not None:
-        piece = _MATRIX_ROW if space == "shared" and site.matrix.element_bytes < BANK else SECTOR
+        piece = _MATRIX_ROW if site.matrix.element_bytes < BANK else SECTOR
         parts = transactions.matrix_requests(addresses, size, piece)
         each = len(parts) // len(addresses)
         places, weights = np.repeat(places, each), np.repeat(weights, each)

@@ -14,20 +14,21 @@ from pathlib import Path
 from kernellab.analysis.issuing import Issued
 from kernellab.compiler.sass import SassInstruction
 
-L1_CYCLES, L2_CYCLES, DRAM_CYCLES = 33, 270, 600
+L1_CYCLES, L2_CYCLES, DRAM_CYCLES = 33, 280, 780
 # By unit or by opcode: the cycles until the next instruction can be issued, and until the result can be used.
 _CYCLES = {
     "fp32": (1, 4),
+    "half": (2, 6),
     "fp64": (2, 8),
     "alu": (2, 5),
     "multiplier": (2, 5),
     "special": (4, 20),
-    "tensor": (8, 32),
+    "tensor": (6, 24),
     "shared": (2, 29),
     "shuffle": (2, 25),
     "global": (4, L1_CYCLES),
     "local": (4, L1_CYCLES),
-    "BAR": (30, 0),
+    "BAR": (12, 0),
     "BRA": (10, 0),
     "CALL": (15, 0),
     "RET": (15, 0),
@@ -36,6 +37,7 @@ _CYCLES = {
     "S2R": (1, 25),
     "S2UR": (1, 25),
 }
+BARRIER_CYCLES = 2  # for each warp that arrives
 _OTHER_CYCLES = (1, 5)
 _WAITS_FOR_COPIES = ("DEPBAR", "ARRIVES")
 _REGISTER = re.compile(r"\b(U?[RP])(\d+)")
@@ -51,7 +53,7 @@ def unit_of(instruction: SassInstruction) -> str | None:
     return _units().get(instruction.opcode)
 
 
-def stall_cycles(code: list[Issued], load_cycles: Mapping[int, float]) -> list[tuple[Issued, float]]:
+def stall_cycles(code: list[Issued], load_cycles: Mapping[int, float], block_warps: int) -> list[tuple[Issued, float]]:
     """Cycles over all warps, each with the instruction that is waited for. `load_cycles` is by line of the PTX."""
     now = 0.0
     ready: dict[str, tuple[float, Issued]] = {}  # for each register: when, and from which instruction
@@ -66,6 +68,8 @@ def stall_cycles(code: list[Issued], load_cycles: Mapping[int, float]) -> list[t
             stalls.append((cause, (until - now) * min(item.warps, cause.warps)))
             now = until
         issue, latency = _CYCLES.get(item.sass.opcode) or _CYCLES.get(unit_of(item.sass) or "", _OTHER_CYCLES)
+        if item.sass.opcode == "BAR":
+            issue += BARRIER_CYCLES * block_warps
         result_at = now + latency
         if unit_of(item.sass) == "global":
             result_at = now + load_cycles.get(item.sass.ptx_line or 0, latency)

@@ -1,29 +1,35 @@
-"""Estimates a launch's time from its workload, and names what limits it. It never sees a measured time."""
+"""Estimates a launch's time from its workload, and names what limits it. It never sees a measured time.
+
+The constants here, in `stalls.py` and in `workload.py` are from the probes in benchmarks/explaining, on an H100.
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
+from kernellab.analysis.stalls import BARRIER_CYCLES
 from kernellab.analysis.workload import Amounts, Shape
 from kernellab.results.explanation import Limit
 from kernellab.targets import WARP, Target, ceil_div
 
 # What an SM does in one cycle.
 _ISSUES, _INTEGER_LANES, _SPECIAL_LANES, _WAVEFRONTS = 4, 64, 16, 1
-_L2_BYTES, _L2_BYTES_ALONE = 22, 64  # when all SMs ask, and when few do
-_ATOMIC_SECTORS = 0.4
+_L2_BYTES, _L2_BYTES_ALONE = 31, 62  # when all SMs ask, and when few do
 
-_PARTIAL_WRITE_BYTES = 64  # what writing part of a sector costs L2, on top of the sector
 _DRAM_EFFICIENCY = 0.9  # a copy's share of the peak
-_CYCLES_PER_ATOMIC = 3.6  # on one address
+_L2_SLICES_PER_SM = 0.6  # each cache line belongs to one slice, which does its atomics
+_CYCLES_PER_ATOMIC = 1.46  # of one slice, for a sector
+_CYCLES_PER_FLOAT_ATOMIC = 3.5  # on one address
 _CYCLES_PER_BLOCK = 157  # between two blocks that start on one SM
 _BLOCK_TURNOVER_CYCLES = 300  # from the end of a block to the first instruction of the next in its place
-_EMPTY_KERNEL_US = 1.2
+_EMPTY_KERNEL_US = 1.0
 _SHARPNESS = 3  # of `_overlapped`
 
 _SATURATED = 0.55  # of the time
 _NEARLY_AS_BUSY = 0.75
 _IMBALANCED = 1.5
+_SHORT_US = 3
 _UNITS = ("fp32", "fp64", "integer", "special", "tensor")
 
 
@@ -42,10 +48,13 @@ def estimate(total: Amounts, shape: Shape, target: Target) -> Estimate:
     # The time that one SM would need for the whole launch, if it never waited. L1 and shared memory are one memory.
     arithmetic = max(least[name] for name in ("issue", *_UNITS))
     in_one_sm = _overlapped(
-        sms * arithmetic, sms * (least["l1"] + least["shared"]), total["l2"] / _L2_BYTES_ALONE / mhz
+        sms * arithmetic,
+        sms * (least["l1"] + least["shared"]),
+        _l2_work(total) / _L2_BYTES_ALONE / mhz,
     )
+    in_one_sm = max(in_one_sm, total["barriers"] * BARRIER_CYCLES / mhz)
     block_us, warp_us = in_one_sm / shape.blocks, total["stalls"] / shape.blocks / shape.warps_per_block / mhz
-    memory_us = _overlapped(least["dram"] / _DRAM_EFFICIENCY, least["l2"], least["atomics"])
+    memory_us = max(least["dram"] / _DRAM_EFFICIENCY, least["l2"], least["atomics"])
 
     blocks_on_an_sm = ceil_div(shape.blocks, sms)
     rounds = ceil_div(blocks_on_an_sm, shape.blocks_per_sm)
@@ -56,13 +65,13 @@ def estimate(total: Amounts, shape: Shape, target: Target) -> Estimate:
     running_us = max(balanced_us, heaviest_us)
 
     busiest = _busiest(least)
-    if running_us < _EMPTY_KERNEL_US:
-        bottleneck = "launch"
-    elif heaviest_us > _IMBALANCED * balanced_us + _EMPTY_KERNEL_US:
+    if heaviest_us > _IMBALANCED * balanced_us + _EMPTY_KERNEL_US:
         bottleneck = "imbalance"
-    elif _busy_us(least, busiest) > _SATURATED * running_us:
+    elif _busy_us(least, busiest) > _SATURATED * (_EMPTY_KERNEL_US + running_us):
         bottleneck = busiest
-    elif shape.blocks < sms:
+    elif running_us < _SHORT_US:
+        bottleneck = "launch"
+    elif shape.blocks < sms * max(shape.blocks_per_sm / 2, 1):
         bottleneck = "grid"
     elif starting_us > latency_us:
         bottleneck = "launch"
@@ -101,7 +110,6 @@ def _limits(total: Amounts, target: Target) -> dict[str, Limit]:
     def of_sms(resource: str, amount: float, unit: str, per_cycle: float) -> Limit:
         return Limit(resource, amount, unit, amount / per_cycle / sm_cycles_per_us)
 
-    one_address = total["busiest_address"]
     limits = [
         Limit("dram", total["dram"], "bytes", total["dram"] / peaks.dram_gb_per_s / 1000),
         Limit("l2", total["l2"], "bytes", _l2_work(total) / _L2_BYTES / sm_cycles_per_us),
@@ -113,21 +121,30 @@ def _limits(total: Amounts, target: Target) -> dict[str, Limit]:
         of_sms("special", total["special"], "instructions", _SPECIAL_LANES / WARP),
         of_sms("tensor", total["tensor"], "FLOPs", peaks.tensor_flops),
         of_sms("issue", total["issue"], "instructions", _ISSUES),
-        max(
-            of_sms("atomics", total["atomics"], "updates", _ATOMIC_SECTORS),
-            Limit("atomics", one_address, "updates of one address", one_address * _CYCLES_PER_ATOMIC / peaks.clock_mhz),
-            key=lambda limit: limit.least_us,
-        ),
+        _atomics_limit(total, target),
     ]
     return {limit.resource: limit for limit in limits}
 
 
+def _atomics_limit(total: Amounts, target: Target) -> Limit:
+    """The time of L2's busiest slice. Lines fall into slices by a hash, so with few lines some get more than others."""
+    slices, updates, of_one_line = _L2_SLICES_PER_SM * target.sm_count, total["atomics"], total["busiest_line"]
+    others = max(updates - of_one_line, 0) / slices
+    in_one_slice = of_one_line + others + math.sqrt(2 * math.log(max(slices, 1)) * others * of_one_line)
+    cycles = max(in_one_slice * _CYCLES_PER_ATOMIC, total["busiest_float"] * _CYCLES_PER_FLOAT_ATOMIC)
+    if total["busiest_address"] > updates / 2:
+        return Limit("atomics", total["busiest_address"], "updates of one address", cycles / target.peaks.clock_mhz)
+    return Limit("atomics", updates, "updates", cycles / target.peaks.clock_mhz)
+
+
 def _l2_work(amounts: Amounts) -> float:
-    return amounts["l2"] + _PARTIAL_WRITE_BYTES * amounts["partial_writes"]
+    return amounts["l2"] + amounts["l2_extra"]
 
 
 def amount_of(resource: str, amounts: Amounts, total: Amounts, limit: Limit | None) -> float:
     """What a line with these amounts needs of a bottleneck. Where no unit is saturated, it is its warps' time."""
+    if resource == "imbalance" and total["stalls_in_loops"]:  # only a loop makes one warp far longer than another
+        return amounts["stalls_in_loops"]
     if limit is None:
         return amounts["stalls"]
     if resource == "l2":

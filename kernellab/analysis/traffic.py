@@ -1,7 +1,7 @@
 """The bytes that pass through L2 and DRAM, from the sectors that some blocks touched.
 
 L1 is taken to keep what a block has read, so a block reads each sector from L2 once. L2 is taken to keep what any
-block has touched, so each sector moves to or from DRAM at most once.
+block has touched, so each sector moves to or from DRAM at most once. Only reads in no order can miss it again.
 """
 
 from __future__ import annotations
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from kernellab.analysis.counts import Counts, Floats, Ints, Touched
 from kernellab.analysis.requests import Requests
-from kernellab.analysis.transactions import IDLE
+from kernellab.analysis.transactions import IDLE, LINE
 from kernellab.results.profile import SECTOR
 from kernellab.targets import ceil_div
 
 _ENOUGH_BLOCKS = 64
+DRAM_READ = 2 * SECTOR
 _STAYS_IN_L1 = 64 << 10  # an array of this many bytes is read once by each SM, and not by each block
 
 
@@ -28,8 +29,12 @@ class Traffic:
     l2_reads: Floats
     distinct: Floats
     """The sectors that the launch reads, and those that it writes."""
+    fetched: Floats
+    """The same, with the sectors that DRAM sends unasked: it is read two sectors at a time."""
+    array_footprint: Floats
+    """The cache lines that the launch touches in the site's array."""
     footprint: float
-    """The sectors that it reads or writes."""
+    """The cache lines that it touches in all arrays."""
 
 
 def traffic_of(counts: Counts, sm_count: int) -> Traffic:
@@ -40,16 +45,28 @@ def traffic_of(counts: Counts, sm_count: int) -> Traffic:
     most_reads = np.where(sizes <= _STAYS_IN_L1, sizes * sm_count, np.inf)
     l2_reads = _capped(each * reads, region, most_reads)
 
-    distinct = np.zeros(len(each))
+    distinct, fetched = np.zeros((2, len(each)))
     sizes = np.minimum(sizes, _spans(counts, region, len(sizes)))
+    with_neighbours = np.where(reads, _rounding_up(touched.sector, DRAM_READ), 1)
     for chosen in (reads & ~_reads_its_own_writes(touched), touched.is_written):
-        distinct[chosen] = _capped(_distinct(counts, chosen, each), region[chosen], sizes)
-    footprint = _capped(_distinct(counts, slice(None), each), region, sizes).sum()
+        own = _distinct(counts, chosen, each)
+        distinct[chosen] = _capped(own, region[chosen], sizes)
+        fetched[chosen] = _capped(own * with_neighbours[chosen], region[chosen], sizes)
+    in_lines = _capped(_distinct(counts, slice(None), each) * _rounding_up(touched.sector, LINE), region, sizes)
+    array_footprint = np.zeros(sites)
+    np.maximum.at(array_footprint, touched.site, np.bincount(region, in_lines)[region])
 
     def by_site(amounts: Floats) -> Floats:
         return np.bincount(touched.site, amounts, sites).astype(np.float64)
 
-    return Traffic(by_site(l2_reads), by_site(distinct), float(footprint))
+    return Traffic(by_site(l2_reads), by_site(distinct), by_site(fetched), array_footprint, float(in_lines.sum()))
+
+
+def _rounding_up(sectors: Ints, unit_bytes: int) -> Floats:
+    """For each sector, how many times larger its unit is than the touched part of that unit."""
+    different, item_is = np.unique(sectors, return_inverse=True)
+    _, unit_is, touched = np.unique(different * SECTOR // unit_bytes, return_inverse=True, return_counts=True)
+    return unit_bytes / SECTOR / touched[unit_is][item_is]
 
 
 def _regions_of(counts: Counts) -> tuple[Ints, Floats]:
@@ -69,8 +86,9 @@ def _spans(counts: Counts, region: Ints, regions: int) -> Floats:
     blocks, spans = len(counts.recorded.numbers), np.full(regions, np.inf)
     if blocks >= _ENOUGH_BLOCKS:
         margin = 1 if blocks == counts.blocks else 1 + 2 / blocks
+        unseen = 1 + (counts.touched.weight - 1) * LINE // SECTOR
         for number in np.unique(region):
-            spans[number] = SECTOR * (np.ptp(counts.touched.sector[region == number]) + counts.touched.weight) * margin
+            spans[number] = SECTOR * (np.ptp(counts.touched.sector[region == number]) + unseen) * margin
     return spans
 
 
@@ -101,7 +119,7 @@ def _capped(amounts: Floats, region: Ints, limits: Floats) -> Floats:
 
 
 def busiest_address(atomics: list[tuple[Requests, Ints]], block_weights: Floats) -> dict[int, float]:
-    """For each site, its updates of the address that gets the most. Each site comes with the addresses that it sends.
+    """For each site, its updates of the address that gets the most. Each site comes with the addresses that it updates.
 
     An address that only one recorded block updates is taken to be that block's own.
     """

@@ -12,7 +12,7 @@ from kernellab.targets import WARP, ceil_div
 IDLE = np.iinfo(np.int64).max
 """In place of the address of a lane that takes no part."""
 
-_LINE = 128  # bytes in a line of L1
+LINE = 128  # bytes in a line of L1 or L2
 _LINES_PER_WAVEFRONT = 4
 _MOST_KINDS_OF_STEP = 4  # from one lane's address to the next, in a tile of a matrix or a volume
 
@@ -61,10 +61,14 @@ def wavefronts(addresses: Ints, size: int, op: str) -> tuple[Ints, Ints]:
     return np.where(paired, together[0], apart[0]), np.where(paired, together[1], apart[1])
 
 
+def lines(addresses: Ints) -> Ints:
+    """For each request, the cache lines that it touches."""
+    return distinct(addresses // LINE, addresses != IDLE)[1].sum(1)
+
+
 def l1_wavefronts(addresses: Ints, size: int) -> Ints:
     """For each request to global memory. L1 is the same memory as shared memory, and has to look up its lines too."""
-    lines = distinct(addresses // _LINE, addresses != IDLE)[1].sum(1)
-    return np.maximum(wavefronts(addresses, size, "load")[0], -(-lines // _LINES_PER_WAVEFRONT))
+    return np.maximum(wavefronts(addresses, size, "load")[0], -(-lines(addresses) // _LINES_PER_WAVEFRONT))
 
 
 def are_scattered(addresses: Ints) -> NDArray[np.bool_]:

@@ -13,10 +13,10 @@ import numpy as np
 from kernellab.analysis import stalls, tiles, transactions
 from kernellab.analysis.counts import Counts, Ints
 from kernellab.analysis.flops import flops_of, tensor_cost
-from kernellab.analysis.issuing import Issued
+from kernellab.analysis.issuing import Issued, lines_in_loops
 from kernellab.analysis.requests import Requests
-from kernellab.analysis.traffic import busiest_address, traffic_of
-from kernellab.analysis.transactions import IDLE
+from kernellab.analysis.traffic import DRAM_READ, busiest_address, traffic_of
+from kernellab.analysis.transactions import IDLE, LINE
 from kernellab.devices.faults import Site
 from kernellab.ptx.tree import Instruction
 from kernellab.ptx.warpgroups import product_of
@@ -24,9 +24,15 @@ from kernellab.results.profile import BANK, SECTOR
 from kernellab.targets import WARP, WARPGROUP, Target
 
 _KEPT_IN_L2 = 0.6  # of its size. A large L2 is two halves, which hold many lines twice
+# What L2 spends on each, as the bytes that it could have read in that time.
+_L2_WRITE, _L2_PARTIAL_WRITE = 64, 80  # a sector
+_L2_LEAST_READ, _L2_LEAST_WRITE = 62, 124  # a request's part in one cache line
+_MMA_SHARE = {"sm_90": 0.61}  # of the tensor cores' peak, which only wgmma reaches
+_HALF_LANES = 64  # of an SM, for pairs of halves
 _PRODUCT_ROW_BYTES = 32  # of A or B in a wgmma, along K
 _BRANCHES = re.compile(r"\b(if|else|for|while|switch|case)\b|\?|&&|\|\|")
-_WAVEFRONTS_PER_ATOMIC, _WAVEFRONTS_PER_ATOMIC_LOOP = 2, 6
+_FLOATS = re.compile(r"\.b?f\d")
+_WAVEFRONTS_PER_ATOMIC, _WAVEFRONTS_PER_ATOMIC_LOOP = 1, 5
 
 Amounts = defaultdict[str, float]
 """Over the whole launch. What is not named is 0.
@@ -40,11 +46,14 @@ l2, dram: bytes. `l2_waste` and `dram_waste` are the parts that no thread asked 
 l1_gathered, l2_gathered, dram_gathered: such waste, where the addresses follow no pattern
 partial_requests, packed_requests: those of only some of a warp's lanes, and of those, the ones of its first lanes
 hidden_branches: 1 for a line that whole warps reach and that has no branch to see, such as a call of `tanh`
-partial_writes: the sectors that stores touch, beyond those that their bytes would fill
+l2_extra: what stores and small requests cost L2 beyond their bytes, in bytes. It has the same parts
+barriers: arrivals of warps
 in_bulk: the bytes of bulk copies
 distinct: the bytes that would be `dram` if L2 were cold
-atomics, busiest_address: updates of sectors in global memory, and of the one address that gets the most
-stalls: the cycles of all warps, if each had an SM to itself
+atomics: updates of sectors in global memory
+busiest_line, busiest_address: those of the cache line, and of the address, that gets the most
+busiest_float: the part of `busiest_address` that is in floating point
+stalls: the cycles of all warps, if each had an SM to itself. `stalls_in_loops` is a part
 values_read: words that threads load, from shared or global memory
 flops_fp16, flops_fp32, flops_fp64, flops_tensor: floating-point operations
 """
@@ -96,8 +105,11 @@ def workload_of(
         else:
             tally.add_global(item)
     tally.add_atomics([item for item in requests if item.space == "global" and item.site.op == "atomic"])
-    for cause, cycles in stalls.stall_cycles(code, tally.load_cycles):
+    in_loops = lines_in_loops(code)
+    for cause, cycles in stalls.stall_cycles(code, tally.load_cycles, counts.work.shape[1]):
         tally.line(cause.ptx)["stalls"] += cycles
+        if cause.sass.ptx_line in in_loops:
+            tally.line(cause.ptx)["stalls_in_loops"] += cycles
     for amounts in tally.lines.values():
         amounts |= dict.fromkeys((name for name, amount in amounts.items() if amount < 0), 0)
     return Workload(dict(tally.lines), _shape(counts, blocks_per_sm), tally.fits_l2)
@@ -116,15 +128,36 @@ def _shape(counts: Counts, blocks_per_sm: int) -> Shape:
     )
 
 
+def _l2_extra(requests: Requests, l2_bytes: float) -> tuple[float, float]:
+    """What a site costs L2 beyond its bytes, and what it would if its addresses were neighbours."""
+    lines, sectors = transactions.lines(requests.addresses), requests.taken
+    if requests.site.op == "load":
+        missing_l1 = min(l2_bytes / (SECTOR * requests.total(sectors)), 1)
+        return missing_l1 * requests.total(np.maximum(_L2_LEAST_READ * lines - SECTOR * sectors, 0)), 0
+    if requests.site.op == "atomic":  # which have a limit of their own
+        return 0, 0
+    each = np.where(sectors > requests.ideal, _L2_PARTIAL_WRITE, _L2_WRITE)
+    cost = requests.total(np.maximum(each * sectors, _L2_LEAST_WRITE * lines))
+    return cost - l2_bytes, (_L2_WRITE - SECTOR) * requests.total(requests.ideal)
+
+
+def _lines_updated(addresses: Ints) -> Ints:
+    """The cache line of each update that atomics make. Lanes share one if they have different words of a sector."""
+    ordered, is_new_word = transactions.distinct(addresses, addresses != IDLE)
+    joins = np.zeros_like(is_new_word)
+    joins[:, 1:] = is_new_word[:, 1:] & (ordered[:, 1:] // SECTOR == ordered[:, :-1] // SECTOR)
+    return np.where(joins | (ordered == IDLE), IDLE, ordered // LINE)
+
+
 class _Tally:
     def __init__(self, counts: Counts, code: list[Issued], target: Target, *, cold: bool) -> None:
-        self.counts, self.code = counts, code
+        self.counts, self.code, self.target = counts, code, target
         self.lines: dict[int | None, Amounts] = defaultdict(lambda: defaultdict(float))
         self.traffic = traffic_of(counts, target.sm_count)
-        room = _KEPT_IN_L2 * target.peaks.l2_mib * 2**20
+        self.room = _KEPT_IN_L2 * target.peaks.l2_mib * 2**20
         self.moved = list(tiles.moved(counts))
         footprint = self.traffic.footprint + sum(item.distinct for item in self.moved)
-        self.missing_l2 = 1.0 if cold else float(np.clip(footprint / room - 1, 0, 1))
+        self.missing_l2 = 1.0 if cold else float(np.interp(footprint, (self.room, self.room / _KEPT_IN_L2), (0, 1)))
         self.fits_l2 = self.missing_l2 == 0
         self.load_cycles: dict[int, float] = {}
         self.mnemonics: dict[int | None, set[str]] = defaultdict(set)  # by line of the PTX
@@ -142,10 +175,16 @@ class _Tally:
             amounts["issue"] += item.warps
             amounts["lanes"] += item.lanes
             amounts["most_lanes"] = max(amounts["most_lanes"], item.lanes / item.warps)
-            if unit in ("fp32", "fp64", "alu", "multiplier", "special"):
+            if item.sass.opcode == "BAR":
+                amounts["barriers"] += item.warps
+            elif unit == "half":
+                amounts["fp32"] += item.warps * max(self.target.peaks.fp32_lanes / _HALF_LANES, 1)
+            elif unit in ("fp32", "fp64", "alu", "multiplier", "special"):
                 amounts[unit] += item.warps
             elif unit == "shuffle":
                 amounts["shared"] += item.warps
+            elif unit == "shared" and item.sass.guard:  # a warp with no active lane still takes a wavefront
+                amounts["shared"] += item.skipping
             elif unit == "local":  # which is laid out so that a warp's accesses to one variable are neighbours
                 for name in ("l1", "local"):
                     amounts[name] += item.warps * max(item.sass.access_bytes // BANK, 1)
@@ -157,7 +196,8 @@ class _Tally:
             if count:
                 self.line(instruction)[f"flops_{precision}"] += count
                 if precision == "tensor":
-                    self.line(instruction)["tensor"] += count * tensor_cost(instruction)
+                    share = 1 if instruction.opcode == "wgmma" else _MMA_SHARE.get(self.target.arch, 1)
+                    self.line(instruction)["tensor"] += count * tensor_cost(instruction) / share
 
     def add_tiles(self) -> None:
         """What bulk copies move, and what `wgmma` reads. Neither goes through L1 or has bank conflicts."""
@@ -202,20 +242,25 @@ class _Tally:
         fewest = requests.total(-(-requests.ideal * SECTOR // (WARP * BANK)))
         # L1 keeps nothing that is written.
         l2 = float(self.traffic.l2_reads[requests.number]) if site.op == "load" else SECTOR * sectors
-        distinct = float(self.traffic.distinct[requests.number]) * (2 if site.op == "atomic" else 1)
-        dram = distinct * self.missing_l2
+        is_gather = requests.total(transactions.are_scattered(requests.addresses)) > requests.count / 2
+        both_ways = 2 if site.op == "atomic" else 1
+        distinct = both_ways * float(self.traffic.distinct[requests.number])
+        dram = both_ways * float(self.traffic.fetched[requests.number]) * self.missing_l2
+        if is_gather and (footprint := self.traffic.array_footprint[requests.number]) > self.room:
+            dram = max(dram, l2 * DRAM_READ / SECTOR * (1 - self.room / footprint))
+        extra, least_extra = _l2_extra(requests, l2)
         amounts["l1"] += wavefronts
         amounts["l2"] += l2
         amounts["distinct"] += distinct
         amounts["dram"] += dram
-        amounts["partial_writes"] += sectors - ideal if site.op == "store" else 0
+        amounts["l2_extra"] += extra
         if site.op != "atomic" and site.matrix is None:
-            is_gather = requests.total(transactions.are_scattered(requests.addresses)) > requests.count / 2
             kind = "gathered" if is_gather else "waste"
             # One of an unrolled loop's sites is charged for a sector that all use, so only a line's sum means much.
             amounts[f"l1_{kind}"] += wavefronts - fewest
             amounts[f"l2_{kind}"] += l2 - SECTOR * ideal
-            amounts[f"dram_{kind}"] += (distinct - SECTOR * ideal) * self.missing_l2
+            amounts[f"l2_extra_{kind}"] += extra - least_extra
+            amounts[f"dram_{kind}"] += dram - SECTOR * ideal * self.missing_l2
         self._add_values_read(requests)
 
         # A request waits for its slowest sector.
@@ -230,12 +275,17 @@ class _Tally:
 
     def add_atomics(self, atomics: list[Requests]) -> None:
         sent = [(requests, self._sent(requests)) for requests in atomics]
-        for requests, addresses in sent:
-            active = addresses != IDLE
-            repeats = active.sum(axis=1) - transactions.distinct(addresses, active)[1].sum(axis=1)
-            self.line(requests.site.instruction)["atomics"] += requests.total(requests.taken + repeats)
-        for number, updates in busiest_address(sent, self.counts.recorded.weights).items():
-            self.line(self.counts.counting.sites[number].instruction)["busiest_address"] += updates
+        updated = [(requests, _lines_updated(addresses)) for requests, addresses in sent]
+        for requests, lines in updated:
+            self.line(requests.site.instruction)["atomics"] += requests.total((lines != IDLE).sum(axis=1))
+        sites, weights = self.counts.counting.sites, self.counts.recorded.weights
+        for number, updates in busiest_address(updated, weights).items():
+            self.line(sites[number].instruction)["busiest_line"] += updates
+        for number, updates in busiest_address(sent, weights).items():
+            instruction = sites[number].instruction
+            self.line(instruction)["busiest_address"] += updates
+            if _FLOATS.search(instruction.mnemonic):
+                self.line(instruction)["busiest_float"] += updates
 
     def _sent(self, requests: Requests) -> Ints:
         """Where it can see that all lanes update one address, the assembler combines them into one update."""

@@ -6,7 +6,7 @@
 typedef unsigned long long Word;
 
 enum Space { GLOBAL, SHARED, GENERIC };
-constexpr int SECTOR_BITS = 5, MOST_PROBES = 64;
+constexpr int SECTOR_BITS = 5, SECTORS_IN_A_LINE = 4, MOST_PROBES = 64;
 constexpr Word GOLDEN = 0x9E3779B97F4A7C15;  // multiples of it are spread evenly over all words
 
 struct Executions {
@@ -34,7 +34,7 @@ struct Setup {
     Word most_requests, keep_bits;
     Word* touched;  // a hash set of sectors, each with its place and whether it was written
     unsigned* first_sites;
-    Word slot_mask, highest_hash;  // a sector with a higher hash is left out, by all blocks alike
+    Word slot_mask, highest_hash;  // a cache line with a higher hash is left out, by all blocks alike
 };
 
 extern "C" {
@@ -82,7 +82,7 @@ HOOK unsigned __kl_enter(unsigned place, unsigned stretch, unsigned instructions
 }
 
 INLINE void touch(Word sector, unsigned place, unsigned site, bool writes) {
-    if (sector * GOLDEN > setup.highest_hash) return;
+    if (sector / SECTORS_IN_A_LINE * GOLDEN > setup.highest_hash) return;
     const Word key = (sector << PLACE_BITS | place) << 1 | writes;
     const Word mixed = key * GOLDEN, start = (mixed ^ mixed >> 29) * GOLDEN >> 32;
 #pragma unroll 1

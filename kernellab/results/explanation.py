@@ -11,6 +11,7 @@ from kernellab.results.measurement import Measurement
 from kernellab.results.plain import Json
 from kernellab.targets import Target
 
+_CALIBRATED_SMS = 132  # of an H100 SXM
 _EXPLAINED = 2  # the factor within which the estimate has to lie of a real time
 
 
@@ -114,6 +115,7 @@ class ExplanationData:
             "line_offset": source.line_offset,
             "gpu": self.target.name,
             "peaks_from": peaks.peaks_from,
+            "is_calibrated": "H100" in self.target.name and self.target.sm_count == _CALIBRATED_SMS,
             "peak_gb_per_s": peaks.dram_gb_per_s,
             "peak_flop_per_s": {precision: flops * cycles_per_s for precision, flops in per_cycle.items()},
             "limits": [asdict(limit) | {"fraction": limit.least_us / self.time_us} for limit in self.resources],

@@ -114,8 +114,12 @@ def _share_of(explanation: Json) -> str:
 def _notes(explanation: Json) -> list[str]:
     timing = explanation["timing"]
     disturbances = [timing["disturbance"]] if timing and timing["disturbance"] else []
-    model = f"The model is not calibrated for this GPU. Its peaks are from {explanation['peaks_from']}."
-    return [*disturbances, *explanation["notes"], model]
+    notes = [*disturbances, *explanation["notes"]]
+    if not explanation["is_calibrated"]:
+        notes.append(
+            f"The model is calibrated on an H100 SXM, not on this GPU. Its peaks are from {explanation['peaks_from']}."
+        )
+    return notes
 
 
 def _advice(explanation: Json) -> list[str]:

@@ -30,7 +30,7 @@ def slow_cpu(monkeypatch):
 @pytest.fixture
 def explain(device):
     def run(name, n=0, grid=BLOCKS, block=THREADS, x=X, **options):
-        return module(device.kind)[name][grid, block].explain(x, np.zeros_like(X), n, max_seconds=0.01, **options)
+        return module(device.kind)[name][grid, block].explain(x, np.zeros_like(x), n, max_seconds=0.01, **options)
 
     return run
 
@@ -42,7 +42,7 @@ def line_of(text):
 @pytest.mark.parametrize(
     ("name", "options", "bottleneck", "advice", "where"),
     [
-        ("copy", {"cache": "cold"}, "dram", None, "KERNEL(copy)"),
+        ("copy", {"cache": "cold", "grid": 4 * BLOCKS, "x": np.tile(X, 4)}, "dram", None, "KERNEL(copy)"),
         ("copy", {"grid": 2}, "launch", None, None),
         ("copy", {"grid": 8 * BLOCKS, "block": 32}, "launch", "small-blocks", None),
         ("polynomial", {"n": 1024}, "fp32", None, "a * a + 0.25f, b"),

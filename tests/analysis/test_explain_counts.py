@@ -32,6 +32,19 @@ def test_an_unrolled_loop_of_halves_counts_though_the_assembler_gives_it_one_lin
     assert "half-precision arithmetic" in repr(result)
 
 
+def test_a_loop_that_the_assembler_unrolls_in_several_ways_is_charged_for_the_largest():
+    turns = np.full(N, 1024, "int32")
+    result = explained("float a = y[i];\nfor (int k = 0, n = x[0]; k < n; ++k) a = a * a + 0.25f;\ny[i] = a;", x=turns)
+    amounts = result.limits.set_index("resource").amount / (N / 32)
+    assert amounts["fp32"] == pytest.approx(1024, rel=0.01)
+    assert amounts["issue"] < 1024 * (16 + 3) / 16 + 40  # sixteen turns share an addition, a comparison and a jump
+
+
+@pytest.mark.parametrize("name", ["sm_90", "sm_75"])
+def test_only_the_h100_is_said_to_be_calibrated(name):
+    assert ("not on this GPU" in repr(explained("y[i] = x[i];", arch=name))) == (name != "sm_90")
+
+
 def test_loads_that_are_merged_across_the_turns_of_a_loop_count_as_in_the_listing():
     source = """__global__ void k(float* y, int n) {
         __shared__ __align__(16) float tile[64 * 8];
