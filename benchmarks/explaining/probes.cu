@@ -1,5 +1,6 @@
 // Microbenchmarks. Each loads one part of a GPU, so that its time gives one of the model's constants.
 
+#include <cooperative_groups.h>
 #include <cuda_fp16.h>
 
 constexpr int CHAINS = 8;  // independent results in one thread, which keep a pipeline full
@@ -189,6 +190,25 @@ __global__ void update_shared(float* out, int stride, int turns) {
     for (int turn = 0; turn < turns; ++turn) atomicAdd((T*)&tile[(threadIdx.x * stride + turn) % TILE], T(turn));
     __syncthreads();
     keep(tile[threadIdx.x], out);
+}
+
+// The same accesses, to the shared memory of the other block of a cluster.
+template <typename T, bool WRITES>
+__global__ void __cluster_dims__(2, 1, 1) use_neighbour(float* out, int stride, int turns) {
+    __shared__ __align__(16) float tile[TILE];
+    fill(tile);
+    const auto cluster = cooperative_groups::this_cluster();
+    T* other = (T*)cluster.map_shared_rank(tile, cluster.block_rank() ^ 1);
+    cluster.sync();
+    float sum = 0;
+#pragma unroll 8
+    for (int turn = 0; turn < turns; ++turn) {
+        T& item = other[(threadIdx.x * stride + 32 * turn) % (TILE / 4)];
+        if (WRITES) item = T{1};
+        if (!WRITES) sum += total(item);
+    }
+    cluster.sync();
+    keep(sum, out);
 }
 
 __global__ void barriers(float* out, int stride, int turns) {

@@ -155,6 +155,10 @@ def _shared_memory() -> Iterator[Probe]:
     for fmas in (1, 2, 4, 8, 16):
         yield Probe(f"read_shared<float, {fmas}, true>", shared, {})
         yield Probe(f"read_shared<float, {fmas}, true>", shared, {"blocks": SMS, "turns": 512})
+    for kind in ("float, false", "float4, false", "float, true"):
+        yield Probe(f"use_neighbour<{kind}>", shared, {})
+    yield Probe("use_neighbour<float, false>", shared, {"stride": 4})
+    yield Probe("use_neighbour<float, false>", shared, {"blocks": 2, "block": 32, "turns": 2048})
     for block in (32, 256, 1024):
         yield Probe("barriers", shared, {"blocks": SMS, "block": block, "turns": 1024})
     yield Probe("barriers", shared, {"turns": 1024})

@@ -19,7 +19,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 PLACE_BITS = 12
-_REQUEST_HEAD = ("site", "place", "weight", "global_lanes", "shared_lanes", "unused")
+_REQUEST_HEAD = ("site", "place", "weight", "global_lanes", "shared_lanes", "remote_lanes")
 REQUEST = np.dtype([*((name, np.uint32) for name in _REQUEST_HEAD), ("addresses", np.int64, WARP)])
 """As in jobs/counter.cu."""
 

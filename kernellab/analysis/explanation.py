@@ -115,6 +115,8 @@ def _fault_of(resource: str, line: Amounts, row: LineWork) -> str:
         return f"updates one address {counted(round(line['busiest_address']), 'time')}"
     if resource == "atomics" and line["atomic_conflicts"] > line["shared"] / 2:
         return "makes a warp's lanes queue for the same words of shared memory"
+    if resource == "shared" and line["remote"] > line["shared"] / 2:
+        return "uses the shared memory of other blocks, which is far slower than a block's own"
     if resource == "shared" and line["bank_conflicts"] > line["shared"] / 3:
         return f"loses {line['bank_conflicts'] / line['shared']:.0%} of its accesses' time to bank conflicts"
     if resource == "l1" and line["local"] > line["l1"] / 2:

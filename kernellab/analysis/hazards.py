@@ -36,6 +36,7 @@ class _Location(NamedTuple):
     text: str
     array: str | None = None
     element: int | None = None
+    is_shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _all_races(detection: Detection) -> Iterator[_Race]:
         )
         if key not in seen and not copies_twice:
             seen.add(key)
-            location = _location(detection, report, pair[0].access)
+            location = _location(detection, report, pair[0].access)._replace(is_shared=bool(report["is_shared"]))
             one, other = pair  # the later and the earlier, which is the order to keep for work in the background
             if not any(map(_is_in_bulk, pair)):
                 other, one = sorted(pair, key=lambda touch: _position(detection, touch))
@@ -196,9 +197,11 @@ def _advice(detection: Detection, race: _Race) -> str:
             "If it does no harm that several threads write this mark, as in a breadth-first search, you can leave it. "
             "If only one may, use atomicCAS."
         )
-    if race.distance < Distance.BLOCKS:
+    if race.distance < Distance.BLOCKS or race.location.is_shared:
         if ops == {"store"} and race.one.access is race.other.access:
             return "Use an atomic, or let one thread write it."
+        if race.distance == Distance.BLOCKS:
+            return "Put cluster.sync() between them: __syncthreads() holds only one block."
         return "Put __syncthreads() between them."
     if ops == {"store"}:
         return "Use an atomic, or let one thread write it."
@@ -214,7 +217,7 @@ def _advice(detection: Detection, race: _Race) -> str:
 def unwritten_reads(detection: Detection) -> Iterator[Hazard]:
     """One for each line. A read that comes too early for a write is a race, and is reported as that."""
     unseen = (item for item, op in detection.watched.unseen if op != "load" and tensor_operand(item) != 0)
-    if any(unseen) or detection.watched.reaches_other_blocks:
+    if any(unseen) or (detection.watched.reaches_other_blocks and not detection.watched.watches_cluster):
         return
     raced = {id(access) for race in _all_races(detection) if not race.is_meant for access in race.accesses}
     files, lines = detection.launch.build.module.files, set()

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernellab.analysis import hazards
 from kernellab.analysis.barriers import partial_barriers
+from kernellab.analysis.clusters import absent_blocks
 from kernellab.analysis.detection import BLOCKS_TOLD_APART, CHANNELS, REPORTS, TIME_BITS, Detection
 from kernellab.analysis.hazards import Hazard
 from kernellab.devices.faults import Site
@@ -24,7 +25,11 @@ def report(detection: Detection, device_name: str) -> ReportData:
         uncovered.append("Races are looked for once every thread reaches its barriers.")
         found = barriers
     else:
-        found = [*hazards.races(detection), *hazards.unwritten_reads(detection)]
+        found = [
+            *hazards.races(detection),
+            *_one_for_each_line(absent_blocks(detection)),
+            *hazards.unwritten_reads(detection),
+        ]
         # Threads that return early leave their part of shared memory unwritten, so then that is the likely cause.
         reads_unwritten = any(hazard.fault.kind == "uninitialized" for hazard in found)
         found = [*(replace(hazard, is_harmless=not reads_unwritten) for hazard in barriers), *found]
@@ -72,8 +77,11 @@ def _uncovered(detection: Detection) -> Iterator[str]:
         yield f"Races were not looked for in {side}`{mnemonic}`."
     if watched.special_barrier is not None:
         yield f"Races within a block were not looked for, because the kernel uses `{watched.special_barrier.mnemonic}`."
-    if watched.reaches_other_blocks:
-        yield "Races between the blocks of a cluster, in each other's shared memory, were not looked for."
+    if watched.reaches_other_blocks and not watched.watches_cluster:
+        yield (
+            "Races between the blocks of a cluster, in each other's shared memory, were not looked for, because "
+            "mbarriers or flags order them."
+        )
     if results["has_too_many_channels"]:
         yield f"Races within a block were not looked for, because it has more than {CHANNELS} barriers."
     if results["trusted_a_fence"] or hazards.trusts_volatile(detection):

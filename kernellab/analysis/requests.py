@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,8 @@ class Requests:
     taken: Ints
     ideal: Ints
     """Sectors in global memory, and wavefronts in shared memory."""
+    remote_lanes: Ints
+    """How many go to the shared memory of another block."""
 
     @property
     def count(self) -> float:
@@ -65,7 +68,7 @@ def requests_of(counts: Counts, code: list[Issued]) -> list[Requests]:
                 if (used := active.any(axis=1)).any():
                     addresses = own["addresses"] & -size if size > site.size else own["addresses"]
                     addresses = np.where(active, addresses, IDLE)[used]
-                    result.append(_costed(site, number, space, size, addresses, own["place"][used], weights[used]))
+                    result.append(_costed(site, number, space, size, addresses, own[used], weights[used]))
     return result
 
 
@@ -100,16 +103,17 @@ def _forms(counts: Counts, code: list[Issued]) -> list[dict[int, float]]:
 
 
 def _costed(
-    site: AccessSite, number: int, space: str, size: int, addresses: Ints, places: Ints, weights: Floats
+    site: AccessSite, number: int, space: str, size: int, addresses: Ints, log: NDArray[Any], weights: Floats
 ) -> Requests:
     if site.matrix is not None:
         piece = _MATRIX_ROW if site.matrix.element_bytes < BANK else SECTOR
         parts = transactions.matrix_requests(addresses, size, piece)
         each = len(parts) // len(addresses)
-        places, weights = np.repeat(places, each), np.repeat(weights, each)
+        log, weights = np.repeat(log, each), np.repeat(weights, each)
         addresses, size = parts, BANK
     if space == "global":
         taken, ideal = transactions.sectors(addresses, size)
     else:
         taken, ideal = transactions.wavefronts(addresses, size, site.op)
-    return Requests(site, number, space, size, addresses, places, weights, taken, ideal)
+    remote_lanes = (log["remote_lanes"][:, None] >> np.arange(WARP) & 1).sum(axis=1)
+    return Requests(site, number, space, size, addresses, log["place"], weights, taken, ideal, remote_lanes)

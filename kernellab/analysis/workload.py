@@ -28,6 +28,7 @@ _KEPT_IN_L2 = 0.6  # of its size. A large L2 is two halves, which hold many line
 _L2_WRITE, _L2_PARTIAL_WRITE = 64, 80  # a sector
 _L2_LEAST_READ, _L2_LEAST_WRITE = 62, 124  # a request's part in one cache line
 _MMA_SHARE = {"sm_90": 0.61}  # of the tensor cores' peak, which only wgmma reaches
+_REMOTE_BYTES = 14  # that go between SMs in the time of a wavefront
 _HALF_LANES = 64  # of an SM, for pairs of halves
 _PRODUCT_ROW_BYTES = 32  # of A or B in a wgmma, along K
 _BRANCHES = re.compile(r"\b(if|else|for|while|switch|case)\b|\?|&&|\|\|")
@@ -40,8 +41,8 @@ Amounts = defaultdict[str, float]
 issue, lanes: instructions of warps, and of threads
 fp32, fp64, alu, multiplier, special: instructions of warps, by their unit
 tensor: operations of tensor cores, as if in half precision
-shared, l1: wavefronts. `bank_conflicts`, `shared_atomics` and `atomic_conflicts` are parts of the first, and `local`
-    and `l1_waste` of the second
+shared, l1: wavefronts. `bank_conflicts`, `shared_atomics`, `atomic_conflicts` and `remote` are parts of the first, and
+    `local` and `l1_waste` of the second
 l2, dram: bytes. `l2_waste` and `dram_waste` are the parts that no thread asked for
 l1_gathered, l2_gathered, dram_gathered: such waste, where the addresses follow no pattern
 partial_requests, packed_requests: those of only some of a warp's lanes, and of those, the ones of its first lanes
@@ -222,6 +223,10 @@ class _Tally:
     def add_shared(self, requests: Requests) -> None:
         instruction = requests.site.instruction
         amounts, taken, ideal = self.line(instruction), requests.total(requests.taken), requests.total(requests.ideal)
+        if remote := requests.total(requests.remote_lanes):
+            amounts["remote"] += remote * requests.size / _REMOTE_BYTES
+            amounts["shared"] += remote * requests.size / _REMOTE_BYTES
+            self.load_cycles[instruction.line] = stalls.REMOTE_CYCLES
         if requests.site.op != "atomic":
             amounts["shared"] += taken
             amounts["bank_conflicts"] += taken - ideal

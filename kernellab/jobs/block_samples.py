@@ -14,7 +14,7 @@ from kernellab.targets import ceil_div
 
 @dataclass(frozen=True)
 class BlockSample:
-    """Every `stride`-th block, and the block `last`."""
+    """Every `stride`-th block, and the block `last`. It can be a sample of clusters too."""
 
     blocks: int
     stride: int
@@ -30,6 +30,14 @@ class BlockSample:
     @property
     def numbers(self) -> list[int]:
         return sorted({*range(0, self.blocks, self.stride), self.last})
+
+
+def blocks_of(clusters: list[int], grid: Dim3, cluster: Dim3) -> list[int]:
+    """The numbers of these clusters' blocks, in the order of their ranks."""
+    sides = np.array(cluster[::-1])  # NumPy has x last
+    corners = np.stack(np.unravel_index(clusters, tuple(grid[::-1] // sides))) * sides[:, None]
+    places = corners[:, :, None] + np.indices(cluster[::-1]).reshape(3, 1, -1)
+    return list(np.ravel(np.ravel_multi_index(tuple(places), grid[::-1])).tolist())
 
 
 def spread_over(grid: Dim3, count: int, step: int) -> Blocks:

@@ -16,7 +16,8 @@ struct Executions {
 struct Request {
     unsigned site, place;
     unsigned weight;  // how many of its block's requests it stands for
-    unsigned global_lanes, shared_lanes, unused;
+    unsigned global_lanes, shared_lanes;
+    unsigned remote_lanes;  // the shared ones that go to another block of the cluster
     Word addresses[32];
 };
 
@@ -97,7 +98,7 @@ INLINE void touch(Word sector, unsigned place, unsigned site, bool writes) {
 
 // Only the first `used_lanes` give an address, as for a matrix with fewer than 32 rows.
 HOOK void __kl_access(unsigned place, unsigned weight, unsigned site, Word address, unsigned size, unsigned space,
-                      unsigned writes, unsigned used_lanes) {
+                      unsigned writes, unsigned used_lanes, unsigned is_remote) {
     const unsigned lanes = __activemask(), lane = own_thread() % 32;
     bool is_global = space == GLOBAL, is_shared = space == SHARED;
     if (space == GENERIC) {
@@ -111,6 +112,7 @@ HOOK void __kl_access(unsigned place, unsigned weight, unsigned site, Word addre
     weight = __shfl_sync(lanes, weight, first_of(lanes));
     if (weight) {
         const unsigned global_lanes = __ballot_sync(lanes, is_global), shared_lanes = __ballot_sync(lanes, is_shared);
+        const unsigned remote_lanes = __ballot_sync(lanes, is_shared && is_remote);
         Word number = lane == first_of(lanes) ? atomicAdd(setup.requests_made, 1) : 0;
         number = __shfl_sync(lanes, number, first_of(lanes));
         if (number < setup.most_requests) {
@@ -119,6 +121,7 @@ HOOK void __kl_access(unsigned place, unsigned weight, unsigned site, Word addre
             if (lane == first_of(lanes)) {
                 request.site = site, request.place = place, request.weight = weight;
                 request.global_lanes = global_lanes, request.shared_lanes = shared_lanes;
+                request.remote_lanes = remote_lanes;
             }
         }
     }
@@ -132,6 +135,6 @@ HOOK void __kl_access(unsigned place, unsigned weight, unsigned site, Word addre
 
 // It is never launched. The compiler would drop functions that no kernel calls.
 extern "C" __global__ void hooks(unsigned* n, Word address) {
-    __kl_access(n[0], n[1], n[2], address, n[3], n[4], n[5], n[6]);
+    __kl_access(n[0], n[1], n[2], address, n[3], n[4], n[5], n[6], n[7]);
     *n = __kl_enter(n[0], n[1], n[2]) + __kl_place() + __kl_records();
 }

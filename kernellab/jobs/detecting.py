@@ -19,7 +19,7 @@ from kernellab.compiler.tools import run_nvrtc
 from kernellab.devices.copying import read
 from kernellab.devices.faults import Region, Site
 from kernellab.errors import UnsupportedError
-from kernellab.jobs.block_samples import BlockSample
+from kernellab.jobs.block_samples import BlockSample, blocks_of
 from kernellab.jobs.workspace import Workspace
 from kernellab.launch.arguments import WIDEST_ACCESS, ArrayArgument
 from kernellab.launch.buffers import ALIGNMENT, Buffer
@@ -139,7 +139,7 @@ class _Detector:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.device, self.launch = workspace, workspace.device, workspace.launch
         launch = self.launch
-        self.blocks, self.threads = math.prod(launch.grid), math.prod(launch.block)
+        self.threads = math.prod(launch.block)
         arrays = [item for item in launch.arguments.arrays if item.array.size]
         regions: dict[Origin, Region] = {_slot(item): Region.of_argument(item, item.array.address) for item in arrays}
         written = {_slot(item) for item in workspace.written}
@@ -147,6 +147,8 @@ class _Detector:
         never_written = frozenset(regions).difference(*(shadow.parts for shadow in self.shadows))
 
         self.watched = _watched(launch, never_written)
+        self.cluster = launch.cluster if launch.cluster and self.watched.watches_cluster else (1, 1, 1)
+        self.cluster_size = math.prod(self.cluster)
         self.observer = workspace.image.observer(launch, self.watched.module)
         variables = [item for item in launch.entry.reachable.variables if item.space == "global"]
         self.shadows += _merged(
@@ -194,18 +196,19 @@ class _Detector:
         return [count * BLOCK.itemsize, threads * THREAD.itemsize, lanes_met, landed_at, channels]
 
     def choose_sample(self) -> BlockSample:
-        """As many blocks as can be followed to their ends in good time, and at least the first and the last."""
-        if self.blocks <= 2:
-            return BlockSample.of(self.blocks, 2)
-        counted = BlockSample.of(self.blocks, _COUNTED_BLOCKS)
+        """As many clusters as can be followed to their ends in good time, and at least the first and the last."""
+        clusters = math.prod(self.launch.grid) // self.cluster_size
+        if clusters <= 2:
+            return BlockSample.of(clusters, 2)
+        counted = BlockSample.of(clusters, _COUNTED_BLOCKS)
         left = self.run(counted, only_counts=True)
         calls = self.read(left.threads, THREAD)["calls"].reshape(-1, self.threads).sum(axis=1, dtype=np.int64)
         bytes_for_one = sum(self._sizes_for_blocks(1)) + sum(self.shared.planes())
         affordable = min(_FOLLOWED_CALLS // max(int(calls.max()), 1), _FOLLOWED_BYTES // bytes_for_one)
-        return BlockSample.of(self.blocks, max(affordable, 2))
+        return BlockSample.of(clusters, max(affordable // self.cluster_size, 2))
 
     def run(self, sample: BlockSample | None, *, only_counts: bool = False) -> _Left:
-        count = 0 if sample is None else len(sample.numbers)
+        count = 0 if sample is None else len(sample.numbers) * self.cluster_size
         shadows = [] if only_counts else self.shadows
         sizes = [
             [RESULTS.itemsize, 6 * 8 * len(shadows)],
@@ -224,6 +227,7 @@ class _Detector:
         has_meetings = bool(watched.barriers or watched.lanes_meet or watched.has_channels or watched.special_barrier)
         setup = [
             *((0, 0) if sample is None else (sample.stride, sample.last)),
+            *self.cluster,
             *(skips_others, only_counts, has_meetings, watched.has_fences),
             *map(_address, for_blocks),
             *(results.address, table.address, len(shadows)),
@@ -281,7 +285,8 @@ def detect(workspace: Workspace) -> Detection:
     return Detection(
         launch=workspace.launch,
         watched=runs.watched,
-        followed=None if sample is None else sample.numbers,
+        followed=None if sample is None else blocks_of(sample.numbers, workspace.launch.grid, runs.cluster),
+        cluster_size=runs.cluster_size,
         blocks=runs.read(left.blocks, BLOCK),
         threads=runs.read(left.threads, THREAD).reshape(-1, runs.threads),
         results=runs.read(left.results, RESULTS)[0],

@@ -39,6 +39,11 @@ struct Region {
     Recent* atomics;
 };
 
+// An access to the shared memory of another block of the cluster.
+struct Visit {
+    unsigned site, rank, cluster_arrivals;
+};
+
 // Only the blocks that are followed have a Block, and their threads a Thread.
 struct Thread {
     unsigned time;
@@ -46,6 +51,8 @@ struct Thread {
     unsigned released;             // a fence has published what it did before this time
     unsigned barriers, last_barrier, last_access, calls;
     unsigned bulk_stores, last_bulk_store;  // the groups that have one, and its site
+    unsigned cluster_met, cluster_arrivals, cluster_waits;
+    Visit early_visit, last_visit;  // one before its first wait at the cluster's barrier, and its last of all
     unsigned committed[GROUPED_QUEUES], landed[GROUPED_QUEUES];  // groups
 };
 
@@ -54,6 +61,7 @@ struct Block {
     Word last_arrival;   // the barrier's count, its site, and the thread
     Word mismatched[2];  // two such arrivals, at different barriers at the same time
     unsigned time[2];    // for even and odd barriers, since a thread may reach the next before another leaves this one
+    unsigned cluster_time[2];  // the same for the cluster's barrier, in its first block
     unsigned short_barrier;  // the first that not every thread reached
     unsigned acquired, released, unused;
     unsigned warp_time[32], warp_released[32];
@@ -77,7 +85,8 @@ struct Results {
 struct Channels;
 
 struct Setup {
-    Word stride, last_block;  // every stride-th block is followed, and this one too. With a stride of 0, none is
+    Word stride, last_cluster;  // every stride-th cluster is followed, and this one too. With a stride of 0, none is
+    Word cluster[3];            // one block, unless the blocks' use of each other's shared memory is watched
     Word skips_others, only_counts, has_meetings, has_fences;
     Block* blocks;
     Thread* threads;
@@ -106,12 +115,26 @@ INLINE unsigned own_block() { return (blockIdx.z * gridDim.y + blockIdx.y) * gri
 
 #include "channels.cu"
 
-// A block's place among those that are followed, or -1.
+INLINE unsigned cluster_size() { return IS_ASYNC ? setup.cluster[0] * setup.cluster[1] * setup.cluster[2] : 1; }
+
+struct InCluster {
+    unsigned cluster, rank;
+};
+
+INLINE InCluster in_cluster(unsigned block) {
+    if (cluster_size() == 1) return {block, 0};
+    const unsigned x = block % gridDim.x, y = block / gridDim.x % gridDim.y, z = block / gridDim.x / gridDim.y;
+    const unsigned width = setup.cluster[0], height = setup.cluster[1], depth = setup.cluster[2];
+    return {(z / depth * (gridDim.y / height) + y / height) * (gridDim.x / width) + x / width,
+            (z % depth * height + y % height) * width + x % width};
+}
+
+// A block's place among those that are followed, or -1. The places of a cluster's blocks are in the order of their ranks.
 INLINE int place_of(unsigned block) {
     const unsigned stride = setup.stride;
-    if (!stride) return -1;
-    if (block % stride == 0) return block / stride;
-    return block == setup.last_block ? int(block / stride + 1) : -1;
+    const auto [cluster, rank] = in_cluster(block);
+    if (!stride || (cluster % stride && cluster != setup.last_cluster)) return -1;
+    return (cluster + stride - 1) / stride * cluster_size() + rank;
 }
 
 struct Who {
@@ -122,6 +145,7 @@ struct Who {
     __device__ unsigned number() const { return place * block_size() + thread; }
     __device__ Thread& state() const { return setup.threads[number()]; }
     __device__ Block& block_state() const { return setup.blocks[place]; }
+    __device__ unsigned rank() const { return place % cluster_size(); }
     __device__ Channels& channels() const { return setup.channels[place]; }
     __device__ unsigned& landed_at(unsigned queue, unsigned group) const {
         return setup.landed_at[(number() * GROUPED_QUEUES + queue) * GROUPS + group % GROUPS];
@@ -164,10 +188,17 @@ INLINE bool has_ended(Who me, Word stamp) {
     return false;
 }
 
+// Whether the cluster's barrier came between another block's access and the present one.
+INLINE bool cluster_met_since(Who me, Word stamp) {
+    if (cluster_size() == 1 || !me.is_followed()) return false;
+    if (in_cluster(block_of(stamp)).cluster != in_cluster(me.block).cluster) return false;
+    return (stamp & IS_COPY ? 0 : time_of(stamp)) < me.state().cluster_met;
+}
+
 // How far away an earlier access was made, unless a meeting orders it before the present one.
 INLINE Distance distance_to(Who me, Word stamp) {
     if (!stamp) return ORDERED;
-    if (block_of(stamp) != me.block) return BLOCKS;
+    if (block_of(stamp) != me.block) return cluster_met_since(me, stamp) ? ORDERED : BLOCKS;
     const unsigned thread = thread_of(stamp);
     const Distance distance = thread / 32 == me.thread / 32 ? LANES : WARPS;
     if (!me.is_followed()) return thread == me.thread || setup.has_meetings ? ORDERED : distance;
@@ -249,7 +280,8 @@ INLINE void touch(Who me, const Access& access, Kind kind, const Region& region,
         Recent* const recent = is_atomic ? atomics : reads;
         const Word other = !which ? write : which % 2 ? live(recent->last) : live(recent->other);
         const Distance distance = distance_to(me, other);
-        if (distance != ORDERED && may_be_fenced(me, other, is_atomic))
+        const bool needs_clusters_barrier = access.is_shared && distance == BLOCKS;
+        if (distance != ORDERED && !needs_clusters_barrier && may_be_fenced(me, other, is_atomic))
             setup.results->trusted_a_fence = 1;
         else if (distance != ORDERED || (!which && is_unwritten && !write))
             report(access, other, distance);
@@ -291,16 +323,28 @@ HOOK int __kl_place() {
     return place < 0 && setup.skips_others ? -2 : place;
 }
 
-// `offset` counts from the start of the variable, for the report.
-static __device__ __noinline__ void watch_shared(int place, unsigned what, unsigned time, unsigned address, unsigned offset) {
+// `owner` is the place of the block whose memory it is. `offset` counts from the start of the variable, for the report.
+static __device__ __noinline__ void watch_shared(int place, int owner, unsigned what, unsigned time, unsigned address,
+                                                 unsigned offset) {
     const Word cells = setup.shared.size >> setup.shared.cell_shift;
     const unsigned in_own_block = address & 0xffffff;  // in a cluster, the bits above hold the block's rank
-    watch(who_at(place), what, time, {0, in_own_block, offset, true}, setup.shared, place * cells);
+    watch(who_at(place), what, time, {0, in_own_block, offset, true}, setup.shared, owner * cells);
 }
 
 HOOK void __kl_shared(int place, unsigned what, unsigned address, unsigned offset) {
     const Who me = who_at(place);
-    if (!only_counts(me)) watch_shared(place, what, time_now(me, what), address, offset);
+    if (!only_counts(me)) watch_shared(place, place, what, time_now(me, what), address, offset);
+}
+
+HOOK void __kl_shared_of(int place, unsigned what, unsigned address, unsigned offset, unsigned rank) {
+    const Who me = who_at(place);
+    if (only_counts(me) || rank >= cluster_size()) return;
+    if (rank != me.rank()) {
+        Thread& state = me.state();
+        state.last_visit = {what & SITE_MASK, rank, state.cluster_arrivals};
+        if (!state.cluster_waits) state.early_visit = state.last_visit;
+    }
+    watch_shared(place, place - me.rank() + rank, what, time_now(me, what), address, offset);
 }
 
 // The side of a bulk copy that is in shared memory. A load names its mbarrier, and a store gives ~0.
@@ -314,7 +358,8 @@ HOOK void __kl_bulk(int place, unsigned what, unsigned address, unsigned offset,
     const unsigned time = mbarrier == ~0u ? in_queue(BULK_STORES, me.state().committed[BULK_STORES])
                                           : in_queue(BULK_LOADS, begin_copy(me.channels(), key_of_mbarrier(mbarrier)));
 #pragma unroll 1
-    for (unsigned done = 0; done < size; done += PIECE) watch_shared(place, what, time, address + done, offset + done);
+    for (unsigned done = 0; done < size; done += PIECE)
+        watch_shared(place, place, what, time, address + done, offset + done);
 }
 
 // A matrix that wgmma reads, as devices/cpu/warpgroups.py lays it out. A warpgroup's threads share out its pieces.
@@ -333,7 +378,7 @@ HOOK void __kl_matrix(int place, unsigned what, Word descriptor, unsigned rows, 
         else
             address += span * (row % 8) + stride * (row / 8) + piece % 2 * (span > PIECE ? PIECE : leading);
         address ^= (address >> 7) % (span / PIECE) << 4;
-        watch_shared(place, what, in_queue(PRODUCTS, me.state().committed[PRODUCTS]), address, 0);
+        watch_shared(place, place, what, in_queue(PRODUCTS, me.state().committed[PRODUCTS]), address, 0);
     }
 }
 
@@ -372,6 +417,22 @@ HOOK void __kl_after_barrier(int place) {
     Thread& state = me.state();
     state.time = state.block_met = live(me.block_state().time[state.barriers % 2]);
     ++state.barriers;
+}
+
+HOOK void __kl_reach_cluster(int place) {
+    const Who me = who_at(place);
+    if (only_counts(me)) return;
+    Thread& state = me.state();
+    atomicMax(&setup.blocks[place - me.rank()].cluster_time[state.cluster_arrivals++ % 2], state.time + 1);
+    __threadfence();
+}
+
+HOOK void __kl_pass_cluster(int place) {
+    const Who me = who_at(place);
+    if (only_counts(me)) return;
+    Thread& state = me.state();
+    state.cluster_met = live(setup.blocks[place - me.rank()].cluster_time[state.cluster_waits++ % 2]);
+    state.time = max(state.time, state.cluster_met);
 }
 
 HOOK void __kl_meet_lanes(int place, unsigned members) {
@@ -461,6 +522,9 @@ HOOK void __kl_pass_barrier(int place, unsigned number) {
 // It is never launched. The compiler would drop functions that no kernel calls.
 extern "C" __global__ void hooks(int* place, unsigned a, unsigned b, unsigned c, Word address) {
     __kl_shared(*place, a, b, c);
+    __kl_shared_of(*place, a, b, c, a + b);
+    __kl_reach_cluster(*place);
+    __kl_pass_cluster(*place);
     __kl_global(*place, a, address);
     __kl_before_barrier(*place, a);
     __kl_after_barrier(*place);

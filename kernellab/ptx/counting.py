@@ -6,13 +6,14 @@ The counter is jobs/counter.cu, whose functions are added to the module. Both de
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from kernellab.ptx import flow
 from kernellab.ptx.accesses import Matrix, MemoryAccess, accesses, matrix_of, matrix_rows, tensor_operand
 from kernellab.ptx.idioms import Idioms
 from kernellab.ptx.origins import Origin, trace
 from kernellab.ptx.printer import spell
-from kernellab.ptx.rewriting import each_body, load_address, statements, with_hooks
+from kernellab.ptx.rewriting import each_body, load_address, maps_shared, statements, to_own_block, with_hooks
 from kernellab.ptx.synchronisation import is_mbarrier_test, mbarrier_wait
 from kernellab.ptx.tree import (
     Address,
@@ -71,13 +72,15 @@ class Counting:
     sites: list[AccessSite] = field(default_factory=list)
     bulk_sites: list[BulkSite] = field(default_factory=list)
     waits_for_mbarriers: bool = False
+    maps_shared: bool = False
+    """Whether it may have addresses in the shared memory of other blocks."""
     unseen: set[str] = field(default_factory=set)
     """The instructions whose accesses are not recorded."""
 
 
 def count(module: PtxModule, kernel: str, counter: PtxModule) -> Counting:
-    result = Counting(module)
     functions = module.reachable(kernel).functions
+    result = Counting(module, maps_shared=maps_shared(functions))
     rewritten = [_Rewriter(module, item, result).function() if item.is_the_users else item for item in functions]
     result.module = with_hooks(module, kernel, rewritten, counter)
     return result
@@ -93,6 +96,10 @@ class _Rewriter:
         self._find_stretches()
         self.waiting = _in_mbarrier_waits(function)
         result.waits_for_mbarriers |= bool(self.waiting)
+
+    @cached_property
+    def idioms(self) -> Idioms:
+        return Idioms(self.original)
 
     def _find_stretches(self) -> None:
         stretches, current = self.result.stretches, None
@@ -113,8 +120,8 @@ class _Rewriter:
                 current = None
 
     def function(self) -> Function:
-        start = f""".reg .pred %kc_on, %kc_records, %kc_p; .reg .b64 %kc_at;
-            .reg .b32 %kc_place, %kc_weight, %kc_own_weight, %kc_n;
+        start = f""".reg .pred %kc_on, %kc_records, %kc_p, %kc_q; .reg .b64 %kc_at;
+            .reg .b32 %kc_place, %kc_weight, %kc_own_weight, %kc_n, %kc_rank;
             call (%kc_place), __kl_place, (); setp.eq.s32 %kc_p, %kc_place, {SKIPPED}; @%kc_p exit;
             setp.ge.s32 %kc_on, %kc_place, 0; mov.b32 %kc_weight, 0; mov.b32 %kc_own_weight, 0;
             call (%kc_n), __kl_records, (); setp.ne.and.u32 %kc_records, %kc_n, 0, %kc_on;"""
@@ -159,7 +166,7 @@ class _Rewriter:
         in_global = next((side for side in sides if side.space == "global"), None)
         if in_global is not None:
             origins = self.origins.get((id(instruction), in_global.operand), frozenset())
-            size = Idioms(self.original).root(instruction.operands[2]) if tensor_operand(instruction) is None else None
+            size = self.idioms.root(instruction.operands[2]) if tensor_operand(instruction) is None else None
             known_size = int(size.value) if isinstance(size, Number) else None
             self.result.bulk_sites.append(BulkSite(instruction, self.stretch_of[id(instruction)], origins, known_size))
         elif sides:
@@ -178,11 +185,16 @@ class _Rewriter:
             lanes = site.matrix.lines
             text += f"""mov.u32 %kc_n, %laneid; mul.lo.u32 %kc_n, %kc_n, {site.matrix.stride};
                 mad.wide.u32 %kc_at, %kc_n, {int(site.matrix.element_bytes)}, %kc_at;"""
+        is_remote = "0"
+        if self.result.maps_shared and (access.space is None or "shared::cluster" in instruction.modifiers):
+            text += to_own_block("%kc_at", ("%kc_rank", "%kc_n", "%kc_p", "%kc_q"), is_generic=access.space is None)
+            text += "xor.b32 %kc_rank, %kc_rank, %kc_n;"
+            is_remote = "%kc_rank"
         condition = "%kc_records"
         if not site.may_be_global:  # which leaves no sectors to note
             text += f"setp.ne.and.u32 %kc_p, {weight}, 0, %kc_records;"
             condition = "%kc_p"
-        facts = (site.size, _SPACES.index(access.space), int(site.op != "load"), lanes)
+        facts = (site.size, _SPACES.index(access.space), int(site.op != "load"), lanes, is_remote)
         arguments = ", ".join(map(str, ("%kc_place", weight, len(self.result.sites) - 1, "%kc_at", *facts)))
         return f"{text} {_only_if(instruction, condition)} call __kl_access, ({arguments});"
 
@@ -199,7 +211,7 @@ class _Rewriter:
         if instruction.opcode == "wmma" and matrix_of(instruction).element_bytes:
             matrix = matrix_of(instruction)
             size = matrix.line_bytes
-        if not size or "shared::cluster" in instruction.modifiers:
+        if not size:
             self.result.unseen.add(instruction.mnemonic)
             return None
         return AccessSite(instruction, self.stretch_of[id(instruction)], access.op, size, "global" in spaces, matrix)

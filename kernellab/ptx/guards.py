@@ -17,7 +17,15 @@ from kernellab.ptx.accesses import MemoryAccess, accesses, matrix_of, matrix_row
 from kernellab.ptx.flow import branch_targets, call_parts, results
 from kernellab.ptx.origins import Origin, Slot, trace
 from kernellab.ptx.printer import spell
-from kernellab.ptx.rewriting import each_body, load_address, statements, thread_and_block, with_functions
+from kernellab.ptx.rewriting import (
+    each_body,
+    load_address,
+    maps_shared,
+    statements,
+    thread_and_block,
+    to_own_block,
+    with_functions,
+)
 from kernellab.ptx.subwords import Rounding, rounded_accesses
 from kernellab.ptx.synchronisation import orders_threads_by_hand
 from kernellab.ptx.tree import (
@@ -105,9 +113,7 @@ def guard(module: PtxModule, kernel: str, pointers: frozenset[Slot], threads: in
     result.spans = [*sorted(pointers, key=repr), *(item for item in variables if item.space == "global")]
     collective = any(item.opcode in (*_COLLECTIVE, "mma", "wgmma") for each in functions for item in each.instructions)
     result.may_exit = not collective and not orders_threads_by_hand(functions)
-    result.maps_shared = any(
-        item.opcode == "mapa" or "shared::cluster" in item.modifiers for each in functions for item in each.instructions
-    )
+    result.maps_shared = maps_shared(functions)
     rewritten = [
         _Rewriter(module, item, pointers, result).function() if item.is_the_users else item for item in functions
     ]
@@ -310,7 +316,8 @@ class _Rewriter:
         if rounding := self.rounded.get(id(instruction)):
             text += f"add.s64 %kl_a, %kl_a, {self.place_in_word(rounding)};"
         if "shared::cluster" in instruction.modifiers or (access.space is None and self.result.maps_shared):
-            text += _in_own_block(access)
+            # All blocks have the same variables, so the bounds here hold there.
+            text += to_own_block("%kl_a", ("%kl_w", "%kl_v", "%kl_p", "%kl_q"), is_generic=access.space is None)
         size = access.size or 0
         text += _matrix_bytes(instruction) if not size else f"mov.u64 %kl_e, {max(distances) - min(distances) + size};"
         text += f"setp.ne.u32 {ok}, 0, 0;"
@@ -379,18 +386,6 @@ class _Rewriter:
 
 def _has_clusters(module: PtxModule) -> bool:
     return int(re.sub(r"\D", "", module.target[0])) >= _FIRST_WITH_CLUSTERS
-
-
-def _in_own_block(access: MemoryAccess) -> str:
-    """Moves %kl_a from the shared memory of any block of the cluster to the same place in this block's.
-
-    All blocks have the same variables, so the bounds here hold there. An address with no such block is left, to fail.
-    """
-    space = "" if access.space is None else ".shared::cluster"
-    text = f"getctarank{space}.u64 %kl_w, %kl_a; mov.u32 %kl_v, %cluster_nctarank; setp.lt.u32 %kl_p, %kl_w, %kl_v;"
-    if access.space is None:
-        text += "isspacep.shared::cluster %kl_q, %kl_a; and.pred %kl_p, %kl_p, %kl_q;"
-    return f"{text} mov.u32 %kl_w, %cluster_ctarank; @%kl_p mapa{space}.u64 %kl_a, %kl_a, %kl_w;"
 
 
 def _matrix_bytes(instruction: Instruction) -> str:

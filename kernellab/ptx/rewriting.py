@@ -115,6 +115,27 @@ def _scaled(register: str, index: Name, size: int) -> str:
         add.s64 {register}, {register}, {index.offset * size};"""
 
 
+def maps_shared(functions: Iterable[Function]) -> bool:
+    """Whether a kernel may have addresses in the shared memory of its cluster's other blocks."""
+    instructions = (item for function in functions for item in function.instructions)
+    return any(item.opcode == "mapa" or "shared::cluster" in item.modifiers for item in instructions)
+
+
+def to_own_block(address: str, registers: tuple[str, str, str, str], *, is_generic: bool) -> str:
+    """PTX that moves an address from the shared memory of any block of the cluster to the same place in this block's.
+
+    It fills two 32-bit registers and a predicate: with that block's rank, with this block's, and with whether the
+    address was moved. One that is in no block's shared memory is not. The last register is a spare predicate.
+    """
+    rank, own_rank, is_moved, spare = registers
+    space = "" if is_generic else ".shared::cluster"
+    text = f"""getctarank{space}.u64 {rank}, {address}; mov.u32 {own_rank}, %cluster_nctarank;
+        setp.lt.u32 {is_moved}, {rank}, {own_rank};"""
+    if is_generic:
+        text += f"isspacep.shared::cluster {spare}, {address}; and.pred {is_moved}, {is_moved}, {spare};"
+    return f"{text} mov.u32 {own_rank}, %cluster_ctarank; @{is_moved} mapa{space}.u64 {address}, {address}, {own_rank};"
+
+
 def thread_and_block(thread: str, block: str) -> str:
     """PTX that puts the thread's number in its block into a 32-bit register, and the block's into a 64-bit one."""
     x, y, z, n, m = (f"{thread}_{name}" for name in "xyznm")

@@ -14,7 +14,7 @@ from kernellab.ptx.accesses import MemoryAccess, accesses, matrix_of, matrix_row
 from kernellab.ptx.idioms import Idioms
 from kernellab.ptx.origins import Origin, Slot, trace
 from kernellab.ptx.printer import spell
-from kernellab.ptx.rewriting import each_body, load_address, statements, with_hooks
+from kernellab.ptx.rewriting import each_body, load_address, statements, to_own_block, with_hooks
 from kernellab.ptx.tree import Address, Element, Function, Instruction, Number, Operand, PtxModule, Statement, Variable
 from kernellab.ptx.warpgroups import product_of
 from kernellab.ptx.watching_channels import call as _call
@@ -59,7 +59,9 @@ class Watched:
     has_channels: bool
     """Whether it has barriers that only some threads meet at. See jobs/channels.cu."""
     reaches_other_blocks: bool
-    """Whether it uses the shared memory of its cluster's other blocks, which is not watched."""
+    """Whether it uses the shared memory of its cluster's other blocks."""
+    watches_cluster: bool
+    """Whether that is watched. It is if nothing but the cluster's barrier can order those accesses."""
     accesses: list[WatchedAccess] = field(default_factory=list)
     """Site n is `accesses[n - 1]`."""
     barriers: list[Instruction] = field(default_factory=list)
@@ -92,7 +94,8 @@ def watch(
     unfollowed = next(filter(_is_not_followed, instructions), None)
     has_channels = unfollowed is None and synchronisation.special_barrier(functions) is not None
     reaches_others = "multicast::cluster" in modifiers or any(item.opcode == "mapa" for item in instructions)
-    result = Watched(module, unfollowed, has_fences, has_channels, reaches_others)
+    watches_cluster = reaches_others and not waits and all(item.opcode != "mbarrier" for item in instructions)
+    result = Watched(module, unfollowed, has_fences, has_channels, reaches_others, watches_cluster)
     knows_counts = not reaches_others and "arrive_drop" not in modifiers
     shared = _Shared(module, pointers, never_written, tile_bytes, line_of, waits, knows_counts, result)
     rewritten = [_Rewriter(shared, item).function() if item.is_the_users else item for item in functions]
@@ -101,9 +104,9 @@ def watch(
 
 
 def is_async(functions: list[Function]) -> bool:
-    """Whether a kernel has work that goes on in the background, or barriers that only some threads meet at."""
+    """Whether a kernel has work in the background, barriers that only some threads meet at, or a cluster."""
     opcodes = {item.opcode for function in functions for item in function.instructions}
-    return bool(opcodes & {"cp", "wgmma"}) or synchronisation.special_barrier(functions) is not None
+    return bool(opcodes & {"cp", "wgmma", "mapa"}) or synchronisation.special_barrier(functions) is not None
 
 
 def _is_not_followed(instruction: Instruction) -> bool:
@@ -138,7 +141,7 @@ class _Rewriter:
 
     def function(self) -> Function:
         start = """.reg .pred %kr_on, %kr_runs, %kr_p, %kr_q; .reg .b32 %kr_place, %kr_low, %kr_offset, %kr_lane;
-            .reg .b32 %kr_key; .reg .b64 %kr_at, %kr_a;
+            .reg .pred %kr_moved, %kr_spare; .reg .b32 %kr_key, %kr_rank, %kr_own_rank; .reg .b64 %kr_at, %kr_a;
             call (%kr_place), __kl_place, (); setp.eq.s32 %kr_p, %kr_place, -2; @%kr_p exit;
             setp.ge.s32 %kr_on, %kr_place, 0;"""
         body = each_body(self.original.body or (), self.body)
@@ -179,6 +182,8 @@ class _Rewriter:
         if opcode in ("bar", "barrier") and "warp" not in modifiers:
             before, after = watching_channels.around_barrier(instruction) if self.result.has_channels else ("", "")
             if "cluster" in modifiers:  # which orders the cluster's accesses to global memory too
+                if self.result.watches_cluster:
+                    before, after = before + _call("reach_cluster"), after + _call("pass_cluster")
                 return (_call("release") + before, "") if "arrive" in modifiers else ("", after + _call("acquire"))
             if synchronisation.barrier_count(instruction) is not None:
                 return before, after
@@ -296,7 +301,11 @@ class _Rewriter:
 
     def report(self, watched: WatchedAccess, what: int, space: str, *, is_generic: bool, conditions: list[str]) -> str:
         """The call for an access at %kr_at. Global memory is watched in every block."""
-        text = f"isspacep.{space} %kr_p, %kr_at;" if is_generic else ""
+        may_be_remote = is_generic or "shared::cluster" in watched.instruction.modifiers
+        may_be_remote &= space == "shared" and self.result.watches_cluster
+        registers = ("%kr_rank", "%kr_own_rank", "%kr_moved", "%kr_spare")
+        text = to_own_block("%kr_at", registers, is_generic=is_generic) if may_be_remote else ""
+        text += f"isspacep.{space} %kr_p, %kr_at;" if is_generic else ""
         needed = [*conditions, "%kr_on"] if space == "shared" else list(conditions)
         if is_generic:
             needed.append("%kr_p")
@@ -307,6 +316,8 @@ class _Rewriter:
         if space == "global":
             return f"{text} {guard} call __kl_global, (%kr_place, {what}, %kr_at);"
         text += _low_and_offset(watched.origins, is_generic=is_generic)
+        if may_be_remote:
+            return f"{text} {guard} call __kl_shared_of, (%kr_place, {what}, %kr_low, %kr_offset, %kr_rank);"
         return f"{text} {guard} call __kl_shared, (%kr_place, {what}, %kr_low, %kr_offset);"
 
     def describe(self, instruction: Instruction, access: MemoryAccess) -> WatchedAccess | None:
@@ -327,7 +338,8 @@ class _Rewriter:
         if instruction.opcode == "wmma" and (matrix := matrix_of(instruction)).element_bytes:
             size = matrix.line_bytes
         may_read_less = instruction.opcode == "cp" and access.op == "load" and len(instruction.operands) > 3
-        if "shared::cluster" in instruction.modifiers and not is_bulk and self.result.reaches_other_blocks:
+        leaves_out_cluster = self.result.reaches_other_blocks and not self.result.watches_cluster
+        if "shared::cluster" in instruction.modifiers and not is_bulk and leaves_out_cluster:
             return None
         if not size or may_read_less or len(self.result.accesses) >= _MOST_SITES:
             self.result.unseen.append((instruction, access.op))
