@@ -1,24 +1,39 @@
-"""The wgmma matmul of hopper_matmul.cu at 4096², against cuBLAS. Needs an H100 or an H200, and cuBLAS."""
+"""The course's tuned wgmma matmul at 4096², against cuBLAS. Needs an H100 or an H200, and cuBLAS."""
 
+import os
 import statistics
 from pathlib import Path
 
 import cupy
+import nbformat
+from IPython.core.interactiveshell import InteractiveShell
 
 import kernellab as kl
 
 N, ROUNDS = 4096, 5
+NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "12-hopper.ipynb"
+
+
+def course_kernel():
+    shell = InteractiveShell.instance()
+    shell.run_line_magic("load_ext", "kernellab")
+    for cell in nbformat.read(NOTEBOOK, 4).cells:
+        if cell.source.startswith("%%cuda_kernel"):
+            shell.run_cell(cell.source, silent=True).raise_error()
+    return shell.user_ns["pipelined"]
+
+
+def with_cublas(a, b, c):
+    cupy.dot(a, b.T, out=c)
 
 
 def main():
-    matmul = kl.compile(Path(__file__).with_suffix(".cu")).matmul
-    matmul = matmul.configure(grid="m / BM * (n / BN)", block=384, shared="STAGES * sizeof(Stage)")
+    os.environ["KERNELLAB_JOURNAL"] = "off"
     a, b = cupy.random.default_rng(0).standard_normal((2, N, N), dtype="float32").astype("float16")
     ours, theirs = cupy.zeros((2, N, N), "float16")
     args = (kl.tensor_map(a, "BM, BK", swizzle=128), kl.tensor_map(b, "BN, BK", swizzle=128), ours, N, N, N)
-
-    def with_cublas(a, b, c):
-        cupy.dot(a, b.T, out=c)
+    sweep = course_kernel().tune(*args, space={"STAGES": [2, 3, 4], "BAND": [1, 4, 16]})
+    matmul = sweep.best
 
     matmul(*args)
     with_cublas(a, b, theirs)
@@ -26,8 +41,7 @@ def main():
     pairs = [(matmul.time(*args).median_us, kl.time(with_cublas, a, b, theirs).median_us) for _ in range(ROUNDS)]
     own, peer = map(statistics.median, zip(*pairs, strict=True))
     print(f"{kl.device().name}; median of {ROUNDS} interleaved timings; relative difference {error:.1e}")
-    print(f"  {own:.0f} µs, cuBLAS {peer:.0f} µs: {peer / own:.0%} of its speed")
-    print(f"  cuBLAS's kernels: {kl.time(with_cublas, a, b, theirs).kernels}")
+    print(f"  {sweep.best_point}: {own:.0f} µs, cuBLAS {peer:.0f} µs: {peer / own:.0%} of its speed")
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ KERNEL_NAME = re.compile(
 )
 ENDLESS = "endless_loop"
 SHORT_TIMEOUT, LONG_TIMEOUT = 0.02, 20
+HOPPER_SIZES = (("m", 128), ("n", 256), ("k", 64))
+BOXES = {"a": "BM, BK", "b": "BN, BK"}
 BRIEFLY = {"max_seconds": 0.002}
 
 
@@ -50,6 +52,8 @@ class Source:
     """The value of each integer argument."""
     length: int = 32 * 32
     """Of each array. The course's kernels take n or n * n elements."""
+    sizes: tuple[tuple[str, int], ...] = ()
+    """The integer arguments that need another value."""
 
 
 def course_sources(path):
@@ -64,6 +68,9 @@ def course_sources(path):
             header_cells += (cell.source,)
         else:
             names = tuple(KERNEL_NAME.findall(cell.source))
+            if "hopper" in path.name:
+                yield Source(path.stem, names, cell.source, header_cells, length=128 * 256, sizes=HOPPER_SIZES)
+                continue
             n = 128 if names == ("vectorised",) else 32  # its tiles are that large
             yield Source(path.stem, names, cell.source, header_cells, integer=n, length=n * n)
 
@@ -103,6 +110,8 @@ def compiled():
 
 @pytest.fixture
 def kernel(source, name, device, compiled, request):
+    if source.sizes and device.arch != "sm_90":
+        pytest.skip("needs a Hopper")
     if (source, device.kind) not in compiled:
         shell = request.getfixturevalue("shell")
         compiled[source, device.kind] = compile_in(shell, source)
@@ -128,12 +137,16 @@ def small_arguments(kernel, source, xp):
     arguments = {}
     for parameter in kernel.parameters:
         layout = parameter.layout
-        if isinstance(layout, Pointer):
+        if source.sizes and parameter.name in BOXES and not isinstance(layout, Pointer):
+            arguments[parameter.name] = kl.tensor_map(xp.ones((256, 64), "float16"), BOXES[parameter.name], swizzle=128)
+        elif isinstance(layout, Pointer):
             arguments[parameter.name] = xp.ones(source.length, numpy_dtype(layout.target))
         elif takes_address(layout):
             arguments[parameter.name] = xp.ones(source.length, "float32")
         else:
-            arguments[parameter.name] = 2.0 if layout.kind == "float" else source.integer
+            arguments[parameter.name] = (
+                2.0 if layout.kind == "float" else dict(source.sizes).get(parameter.name, source.integer)
+            )
     return arguments
 
 

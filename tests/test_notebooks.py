@@ -25,6 +25,8 @@ def test_a_notebook_runs_and_shows_each_of_its_timings(path, device, tmp_path, r
         request.getfixturevalue("torch")
     if "%%cuda " in path.read_text():
         request.getfixturevalue("nvcc")
+    if "hopper" in path.name and device.arch != "sm_90":
+        pytest.skip("needs a Hopper")
     shutil.copy(path.with_name("kernellab.jsonl"), tmp_path)
     saved = running.read(path)
     notebook, failure = running.execute(saved, tmp_path / path.name)

@@ -72,6 +72,22 @@ __global__ void read_l2(const float* x, float* out, int each, int mask) {
     keep(sum, out);
 }
 
+// Bulk copies of 16 KiB into shared memory. `mask` and `sharers` choose the tiles: so many neighbouring blocks read the same.
+__global__ void read_in_bulk(const float* x, int each, int mask, int sharers) {
+    __shared__ __align__(128) float tile[4096];
+    __shared__ unsigned long long full;
+    const unsigned to = __cvta_generic_to_shared(tile), barrier = __cvta_generic_to_shared(&full);
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;" ::"r"(barrier) : "memory");
+    for (int k = 0; k < each; ++k) {
+        const float* from = x + ((blockIdx.x / sharers * each + k) * 4096 & mask);
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 16384;" ::"r"(barrier) : "memory");
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 16384, [%2];"
+                     ::"r"(to), "l"(from), "r"(barrier) : "memory");
+        asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }"
+                     ::"r"(barrier), "r"(k % 2) : "memory");
+    }
+}
+
 __global__ void strided_write(float* x, int each, int stride, int mask) {
     for (int k = 0; k < each; ++k) x[strided(k, stride, mask)] = 1;
 }

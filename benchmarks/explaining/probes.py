@@ -53,6 +53,10 @@ def gather(kernel, mib, each):
     return kernel[8 * SMS, 256], (_floats(mib * M // 4), _floats(1), each, mib * M // 4 - 1)
 
 
+def bulk(kernel, sharers, blocks=8 * SMS):
+    return kernel[blocks, 1], (_floats(4 * M), 61, 4 * M - 1, sharers)
+
+
 def strided(kernel, kib, stride, each, blocks=8 * SMS):
     floats = max(kib * K // 4, 1)
     return kernel[blocks, 256], (_floats(floats), each, stride, floats - 1)
@@ -121,6 +125,9 @@ def _caches() -> Iterator[Probe]:
         yield Probe("gather", gather, {"mib": mib, "each": 32})
     for mib in (4, 16):
         yield Probe("read_l2", gather, {"mib": mib, "each": 64})
+    for sharers in (1, 2, 16):
+        yield Probe("read_in_bulk", bulk, {"sharers": sharers})
+    yield Probe("read_in_bulk", bulk, {"sharers": 1, "blocks": 8})
     for kib in (8, 16, 24, 32, 64, 128):
         yield Probe("reread", reread, {"kib": kib, "turns": 8})
     for length, blocks in ((8, 8 * SMS), (32, 8 * SMS), (100, 8 * SMS), (128, 8 * SMS), (128, 2 * SMS), (1024, 16)):

@@ -119,7 +119,7 @@ def _limits(total: Amounts, target: Target) -> dict[str, Limit]:
         of_sms("fp64", total["fp64"], "instructions", peaks.fp64_lanes / WARP),
         of_sms("integer", max(total["alu"], total["multiplier"]), "instructions", _INTEGER_LANES / WARP),
         of_sms("special", total["special"], "instructions", _SPECIAL_LANES / WARP),
-        of_sms("tensor", total["tensor"], "FLOPs", peaks.tensor_flops),
+        Limit("tensor", total["flops_tensor"], "FLOPs", total["tensor"] / peaks.tensor_flops / sm_cycles_per_us),
         of_sms("issue", total["issue"], "instructions", _ISSUES),
         _atomics_limit(total, target),
     ]

@@ -32,6 +32,7 @@ _REMOTE_BYTES = 14  # that go between SMs in the time of a wavefront
 _HALF_LANES = 64  # of an SM, for pairs of halves
 _PRODUCT_ROW_BYTES = 32  # of A or B in a wgmma, along K
 _BRANCHES = re.compile(r"\b(if|else|for|while|switch|case)\b|\?|&&|\|\|")
+_PAST_L1 = frozenset({"cg", "cv", "volatile"})
 _FLOATS = re.compile(r"\.b?f\d")
 _WAVEFRONTS_PER_ATOMIC, _WAVEFRONTS_PER_ATOMIC_LOOP = 1, 5
 
@@ -245,8 +246,8 @@ class _Tally:
         sectors, ideal = requests.total(requests.taken), requests.total(requests.ideal)
         wavefronts = requests.total(transactions.l1_wavefronts(requests.addresses, requests.size))
         fewest = requests.total(-(-requests.ideal * SECTOR // (WARP * BANK)))
-        # L1 keeps nothing that is written.
-        l2 = float(self.traffic.l2_reads[requests.number]) if site.op == "load" else SECTOR * sectors
+        stays_in_l1 = site.op == "load" and _PAST_L1.isdisjoint(site.instruction.modifiers)
+        l2 = float(self.traffic.l2_reads[requests.number]) if stays_in_l1 else SECTOR * sectors
         is_gather = requests.total(transactions.are_scattered(requests.addresses)) > requests.count / 2
         both_ways = 2 if site.op == "atomic" else 1
         distinct = both_ways * float(self.traffic.distinct[requests.number])

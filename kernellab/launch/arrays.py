@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -221,3 +222,8 @@ class Library:
 def comes_from(package: str, value: object) -> bool:
     """Whether a value's type, or one that it derives from, is defined in a package."""
     return any(base.__module__.partition(".")[0] == package for base in type(value).__mro__)
+
+
+def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
+    """A view of this process's memory."""
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)

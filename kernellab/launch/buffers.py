@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from kernellab.compiler.datatypes import DType
 from kernellab.launch.arguments import Arguments
-from kernellab.launch.arrays import Array, Library
+from kernellab.launch.arrays import Array, Library, bytes_at
 from kernellab.launch.plan import Launch
 from kernellab.launch.staging import HostBuffer, copied_together, host_buffers
 
@@ -79,7 +78,7 @@ def place_arrays(arguments: Arguments) -> dict[str, Place]:
         size = max(item.array.address + item.array.nbytes for item in run) - start
         buffer = Buffer.on_device(start, size, owner=run)
         if run[0].is_shared:
-            buffer = replace(buffer, host=np.asarray((ctypes.c_uint8 * size).from_address(start)))
+            buffer = replace(buffer, host=bytes_at(start, size))
         places |= {item.name: Place(buffer, item.array.address - start) for item in run}
     return places
 

@@ -144,16 +144,15 @@ def require_geometry(scope: Scope) -> None:
     )
 
 
-def _blocks_per_sm(scope: Scope, block: Dim3, shared: int, carveout: int | None) -> int:
-    used = scope.variant.entry.resources
-    all_shared = used.static_shared + shared
-    limits = scope.target.block_limits(math.prod(block), used.registers, all_shared, used.barriers, carveout)
+def blocks_per_sm(entry: Entry, target: Target, threads: int, shared: int, carveout: int | None = None) -> int:
+    used = entry.resources
+    limits = target.block_limits(threads, used.registers, used.static_shared + shared, used.barriers, carveout)
     return min(limits.values())
 
 
 def with_occupancy(scope: Scope, block: Dim3, shared: int) -> Scope:
     """In which expressions can use `occupancy.blocks_per_sm`."""
-    blocks = _blocks_per_sm(scope, block, shared, scope.spec.carveout)
+    blocks = blocks_per_sm(scope.variant.entry, scope.target, math.prod(block), shared, scope.spec.carveout)
     return replace(scope, names=replace(scope.names, blocks_per_sm=blocks))
 
 
@@ -234,7 +233,7 @@ def check_cooperative(scope: Scope, grid: Dim3, block: Dim3, shared: int) -> Non
         return
 
     def most_blocks(carveout: int | None) -> int:
-        return _blocks_per_sm(scope, block, shared, carveout) * target.sm_count
+        return blocks_per_sm(scope.variant.entry, scope.target, math.prod(block), shared, carveout) * target.sm_count
 
     blocks, most = math.prod(grid), most_blocks(spec.carveout)
     if blocks <= most:

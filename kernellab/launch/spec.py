@@ -107,9 +107,13 @@ def whole(key: str, value: Any) -> int:
     raise LaunchError(f"`{key}` takes whole numbers, not {value!r:.80}.{hint}")
 
 
-def _extent(key: str, value: Any) -> Extent:
+def as_extent(key: str, value: Any) -> Extent:
     items = value if isinstance(value, tuple | list) else (value,)
-    extent = tuple(parse(item) if isinstance(item, str) else whole(key, item) for item in items)
+    return tuple(parse(item) if isinstance(item, str) else whole(key, item) for item in items)
+
+
+def _extent(key: str, value: Any) -> Extent:
+    extent = as_extent(key, value)
     count = len(dimensions(extent))
     if not 1 <= count <= (1 if key == "shared" else 3):
         wanted = "one number of bytes" if key == "shared" else "1 to 3 dimensions"
@@ -137,7 +141,7 @@ def _carveout(key: str, value: Any) -> int | None:
     return None if percent == -1 else percent
 
 
-def _seconds(key: str, value: Any) -> float:
+def seconds(key: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise LaunchError(f"`{key}` is a positive number of seconds, not {value!r}.")
     return float(value)
@@ -156,6 +160,6 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "dependent": _flag,
     "carveout": _carveout,
     "checked": _flag,
-    "timeout": _seconds,
+    "timeout": seconds,
     "options": lambda _key, value: kernel_options(value) or None,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from kernellab.launch.arguments import ArrayArgument
 from kernellab.launch.array_rules import same_view
+from kernellab.launch.arrays import bytes_at
 
 
 @dataclass
@@ -89,5 +89,5 @@ def _stays_beside(item: ArrayArgument, neighbour: ArrayArgument) -> bool:
 def _span(items: list[ArrayArgument]) -> HostBuffer:
     start = items[0].array.address
     length = max(item.array.address + item.array.nbytes for item in items) - start
-    data = np.asarray((ctypes.c_uint8 * length).from_address(start)) if length else np.empty(0, np.uint8)
+    data = bytes_at(start, length) if length else np.empty(0, np.uint8)
     return HostBuffer(data, {item: item.array.address - start for item in items})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -13,8 +12,8 @@ from numpy.typing import NDArray
 
 from kernellab.compiler.datatypes import DType
 from kernellab.errors import ArgumentError
-from kernellab.launch.arrays import Array, Reason, dense_strides
-from kernellab.launch.libraries import describe, to_numpy
+from kernellab.launch.arrays import Array, bytes_at, dense_strides
+from kernellab.launch.libraries import describe, describe_given, to_numpy
 from kernellab.launch.values import what
 
 _BYTE = np.dtype(np.uint8)
@@ -72,10 +71,7 @@ def strided(array: Any) -> Strided:
 
     The kernel may touch all of the array that this one is a view of.
     """
-    try:
-        found = describe(array)
-    except Reason as reason:
-        raise ArgumentError("The array " + str(reason).replace("{name}", "array")) from None
+    found = describe_given(array)
     if found is None:
         raise ArgumentError(f"kl.strided takes an array, not {what(array)}.")
     if isinstance(found, Strided):
@@ -123,7 +119,7 @@ def _memory_round(array: Array) -> Array:
     address, count = array.address - before * itemsize, before + after
     host = None
     if array.host is not None:
-        host = np.asarray((ctypes.c_uint8 * (count * itemsize)).from_address(address)).view(array.dtype)
+        host = bytes_at(address, count * itemsize).view(array.dtype)
     owner = array.library.detached(array.owner)
     return replace(array, owner=owner, address=address, shape=(count,), strides=None, host=host)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernellab.errors import ArgumentError, LaunchError
-from kernellab.launch.arrays import Array, Reason, Wrapper, dense_strides
-from kernellab.launch.expressions import Expression, Value, parse
-from kernellab.launch.libraries import describe
-from kernellab.launch.spec import Extent, dimensions, whole
+from kernellab.launch.arrays import Array, Wrapper, dense_strides
+from kernellab.launch.expressions import Expression, Value
+from kernellab.launch.libraries import describe_given
+from kernellab.launch.spec import Extent, as_extent, dimensions, whole
 from kernellab.launch.strided import Strided, strided
 from kernellab.launch.tiling import ELEMENTS, L2_PROMOTIONS, Tiling
 from kernellab.launch.values import what
@@ -73,7 +73,9 @@ def tensor_map(
     fill: "zero" or "nan", for the elements of a box that lie outside the array
     l2_promotion: 64, 128 or 256, the bytes that L2 fetches at a time
     """
-    found = _described(array)
+    found = describe_given(array)
+    if found is None:
+        raise ArgumentError(f"kl.tensor_map takes an array, not {what(array)}.")
     if fill not in ("zero", "nan"):
         raise ArgumentError(f'`fill` is "zero" or "nan", not {fill!r:.80}.')
     if l2_promotion not in L2_PROMOTIONS:
@@ -81,7 +83,7 @@ def tensor_map(
     try:
         lengths = (1,) * len(found.shape) if steps is None else tuple(whole("steps", step) for step in _items(steps))
         tiling = Tiling(_element(found), found.shape, _strides(found), (), lengths, None, l2_promotion, fill == "nan")
-        boxing = Boxing(tiling, _extent("box", box), _extent("swizzle", 0 if swizzle is None else swizzle))
+        boxing = Boxing(tiling, as_extent("box", box), as_extent("swizzle", 0 if swizzle is None else swizzle))
     except LaunchError as error:
         raise ArgumentError(str(error)) from None
     problems = list(tiling.array_problems())
@@ -92,16 +94,6 @@ def tensor_map(
     if problems:
         raise ArgumentError("\n  ".join(["kl.tensor_map:", *problems]))
     return TensorMap(array if found.contiguous else strided(array), boxing)
-
-
-def _described(array: Any) -> Array:
-    try:
-        found = describe(array)
-    except Reason as reason:
-        raise ArgumentError("The array " + str(reason).replace("{name}", "array")) from None
-    if found is None:
-        raise ArgumentError(f"kl.tensor_map takes an array, not {what(array)}.")
-    return found
 
 
 def _element(array: Array) -> str:
@@ -128,7 +120,3 @@ def _strides(array: Array) -> tuple[int, ...]:
 
 def _items(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
-def _extent(key: str, value: Any) -> Extent:
-    return tuple(parse(item) if isinstance(item, str) else whole(key, item) for item in _items(value))

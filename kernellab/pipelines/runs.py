@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
-
 from kernellab.devices.copying import host_copy
 from kernellab.devices.snapshot import Snapshot
 from kernellab.devices.state import ModuleState
-from kernellab.launch.arrays import Array
+from kernellab.launch.arrays import Array, bytes_at
 from kernellab.launch.buffers import Buffer
 from kernellab.launch.libraries import describe
 from kernellab.launch.plan import Launch
@@ -36,7 +33,7 @@ def memory_of(array: Array) -> Buffer:
     start, size = array.extent
     if array.host is None:
         return Buffer.on_device(start, size, owner=array)
-    return Buffer.on_host(np.asarray((ctypes.c_uint8 * size).from_address(start)), owner=array)
+    return Buffer.on_host(bytes_at(start, size), owner=array)
 
 
 class Runs:

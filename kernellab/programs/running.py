@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,11 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernellab import session
+from kernellab.compiler.build import Entry
 from kernellab.compiler.host.headers import SYSTEM_MACROS
 from kernellab.compiler.request import Request, check_defines, prepare, spell_defines
 from kernellab.compiler.source import Source
 from kernellab.devices.protocol import Device
-from kernellab.errors import ArgumentError, CompileError, Diagnostic, LaunchError, UnsupportedError
+from kernellab.errors import ArgumentError, CompileError, Diagnostic, UnsupportedError
+from kernellab.launch import spec
 from kernellab.module import as_source
 from kernellab.programs import building, findings, process, toolkit
 from kernellab.programs.capturing import Capture, Capturer, Key
@@ -167,7 +168,7 @@ def run(
     found += findings.of_the_end(executable, ended, timeout, stand_in)
     if not found and stand_in is None:
         found += findings.of_the_last_error(ended)
-    notes = _notes(ended, stand_in, device)
+    notes = _notes(executable, ended, stand_in, device)
     return Run(ended.stdout, ended.stderr, ended.returncode, launches, found, executable.warnings, device.name, notes)
 
 
@@ -177,8 +178,8 @@ def _check_call(source: Source, argv: Sequence[object], timeout: float | None) -
     for value in argv:
         if not isinstance(value, str | Real | os.PathLike) or "\0" in str(value):
             raise ArgumentError(f"A program's arguments are text, numbers or paths, one by one, not {value!r:.60}.")
-    if timeout is not None and not (isinstance(timeout, Real) and 0 < timeout < math.inf):
-        raise LaunchError(f"`timeout` is a positive number of seconds, not {timeout!r}.")
+    if timeout is not None:
+        spec.seconds("timeout", timeout)
 
 
 def _stand_in(stack: ExitStack, invocation: Invocation, device: Device) -> StandIn | None:
@@ -191,12 +192,16 @@ def _stand_in(stack: ExitStack, invocation: Invocation, device: Device) -> Stand
     return stand_in
 
 
-def _notes(ended: Ended, stand_in: StandIn | None, device: Device) -> list[str]:
+def _notes(executable: building.Executable, ended: Ended, stand_in: StandIn | None, device: Device) -> list[str]:
     notes = []
     if stand_in is not None and stand_in.has_lost_output and ended.returncode >= 0:
         notes.append("A kernel's printf was lost, as on a GPU. Call cudaDeviceSynchronize() before the program ends.")
     if stand_in is not None:
         notes.append("Any times that it printed are not a GPU's.")
+    if stand_in is not None and any(_approximates(executable.kernel(item.symbol)[1]) for item in ended.log.launches):
+        notes.append(
+            "Its kernels use approximate instructions, as in expf, so the last digits can differ from a GPU's."
+        )
     if stand_in is not None and stand_in.was_described:
         notes.append(
             f"The properties that it read are those of a typical {device.target.name}, with this machine's memory."
@@ -206,6 +211,11 @@ def _notes(ended: Ended, stand_in: StandIn | None, device: Device) -> list[str]:
     if ended.is_cut_short:
         notes.append(f"Only the first {process.MOST_KEPT_BYTES >> 20} MiB of its output are kept.")
     return notes
+
+
+def _approximates(entry: Entry) -> bool:
+    instructions = (item for function in entry.reachable.functions for item in function.instructions)
+    return any("approx" in item.modifiers for item in instructions)
 
 
 class _SecondRuns:
@@ -223,9 +233,14 @@ class _SecondRuns:
             files = stack.enter_context(SavedFiles())
             capturer = Capturer(self._invocation.executable, key, self._spare, files)
             stand_in = _stand_in(stack, self._invocation, self._device)
-            process.run(self._invocation, [capturer, stand_in] if stand_in else [capturer], echo=False)
+            ended = process.run(self._invocation, [capturer, stand_in] if stand_in else [capturer], echo=False)
         self._captures |= capturer.captures
         self._spare = []
+        if key not in self._captures and ended.timed_out:
+            raise UnsupportedError(
+                "The program was run again to read the launch's arguments, but its timeout came before that launch. "
+                "Give it a longer one."
+            )
         if key not in self._captures:
             raise UnsupportedError(
                 "The program was run again to read the launch's arguments, but this time it did not make that launch. "

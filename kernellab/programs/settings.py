@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from kernellab.compiler.build import Entry
 from kernellab.launch import geometry as rules
+from kernellab.launch.geometry import blocks_per_sm
 from kernellab.programs.channel import Geometry
 from kernellab.programs.cuda_errors import Code
 from kernellab.targets import DEFAULT_SHARED_LIMIT, MAX_BLOCK, MAX_GRID, MAX_THREADS, Target
@@ -36,12 +37,6 @@ def _short(dims: rules.Dim3) -> int | tuple[int, ...]:
 def default_dynamic_shared(entry: Entry) -> int:
     """The most that a launch can have, unless the program asks for more."""
     return DEFAULT_SHARED_LIMIT - entry.resources.static_shared
-
-
-def blocks_per_sm(entry: Entry, target: Target, threads: int, shared: int, carveout: int | None = None) -> int:
-    used = entry.resources
-    limits = target.block_limits(threads, used.registers, used.static_shared + shared, used.barriers, carveout)
-    return min(limits.values())
 
 
 def refusal(geometry: Geometry, entry: Entry, target: Target, most_shared: int) -> Refusal | None:

@@ -1,5 +1,10 @@
 """What the Hopper tests' kernels share. Each wait gives up after two seconds, so that none can hang a GPU."""
 
+import re
+from pathlib import Path
+
+import nbformat
+
 HELPERS = r"""#include <cuda.h>
 #define INLINE __device__ __forceinline__
 typedef unsigned long long Word;
@@ -24,3 +29,10 @@ INLINE void commit_and_wait() { asm volatile("cp.async.bulk.commit_group; cp.asy
 #define LOAD "shared::cluster.global.mbarrier::complete_tx::bytes"
 #define MAP const __grid_constant__ CUtensorMap
 """
+
+
+def course_matmul():
+    """The course's pipelined kernel, with four stages, and its headers in one text."""
+    cells = nbformat.read(Path(__file__).parents[2] / "notebooks" / "12-hopper.ipynb", 4).cells
+    wanted = [cell.source for cell in cells if re.search(r"--header (tma|warpgroups)|\) pipelined\(", cell.source)]
+    return re.sub(r'(?m)^(%%|#include ").*', "", "\n".join(wanted)).replace("#define STAGES 2", "#define STAGES 4")

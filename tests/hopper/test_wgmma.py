@@ -1,7 +1,5 @@
 """`wgmma` on each device, against NumPy. The layouts are those that CUTLASS's sources give for its descriptors."""
 
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,11 +9,11 @@ from kernellab.compiler.guarded import build_guarded
 from kernellab.devices.cuda.checking import shape_of
 from kernellab.jobs import detecting
 from kernellab.ptx.parser import Parsed
-from tests.hopper.kernels import HELPERS
+from tests.hopper.kernels import HELPERS, course_matmul
 
 N = 64
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32}
-MATMUL = (Path(__file__).parents[2] / "benchmarks" / "hopper_matmul.cu").read_text()
+MATMUL = course_matmul()
 
 
 def product(result, inputs, rest, a_in_registers):
@@ -102,7 +100,7 @@ def test_types_scales_and_a_from_registers(device, options):
 
 
 def matmul(source=MATMUL):
-    kernel = kl.compile(source).matmul
+    kernel = kl.compile(source).pipelined
     return kernel.configure(grid="m / BM * (n / BN)", block=384, shared="STAGES * sizeof(Stage)", timeout=20)
 
 
@@ -133,7 +131,7 @@ def test_explain_counts_the_tiles_and_the_products(cpu):
 
 
 def line_of(text):
-    return MATMUL[: MATMUL.index(text)].count("\n") + 1
+    return MATMUL[: MATMUL.index(text, MATMUL.index("__global__"))].count("\n") + 1
 
 
 # On a GPU these kernels would never end, or might not.
@@ -142,8 +140,8 @@ def line_of(text):
     [
         ("wait(full[stage], step / STAGES % 2);", "", "race", "may not have arrived", "multiply(sums,"),
         (
-            "step > 0 && thread == 0) arrive(empty[(step - 1) % STAGES])",
-            "thread == 0) arrive(empty[stage])",
+            "step > 0 && leads) arrive(empty[(step - 1) % STAGES])",
+            "leads) arrive(empty[stage])",
             "race",
             "may still be reading. Wait for that with wgmma.wait_group",
             "load(stages[stage].a",
@@ -153,7 +151,7 @@ def line_of(text):
         ("sizeof(Stage));", "sizeof(Stage) / 2);", "barrier", "bring 24,576 more bytes than", "wait(full"),
         ("init(full[stage], 1)", "init(full[stage], 3)", "barrier", "lacks 2 arrivals", "wait(full"),
         ("init(full[stage], 1), ", "", "barrier", "not to have been set up", "wait(full"),
-        ("const __grid_constant__ CUtensorMap a", "CUtensorMap a", "out_of_bounds", "__grid_constant__", "load(stages"),
+        ("TENSOR_MAP a", "CUtensorMap a", "out_of_bounds", "__grid_constant__", "load(stages"),
     ],
 )
 def test_a_mistake_in_the_pipeline_is_found_by_line(cpu, old, new, kind, message, called_from):

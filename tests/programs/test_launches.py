@@ -125,6 +125,22 @@ def test_a_second_run_that_goes_another_way_is_an_error(device):
         kl.run_main(source, options="--default-stream per-thread").launches[0].check()
 
 
+def test_a_second_run_that_runs_out_of_time_says_so(cpu):
+    source = """#include <cstdio>
+    #include <unistd.h>
+    __global__ void k(int) {}
+    int main() { if (fopen("once", "r")) sleep(30); k<<<1, 1>>>(1); fopen("once", "w"); }"""
+    with pytest.raises(kl.UnsupportedError, match="timeout came before"):
+        kl.run_main(source, timeout=2).launches[0].check()
+
+
+@pytest.mark.parametrize(("value", "is_approximate"), [("__powf(*x, 3)", True), ("*x / 3", False)])
+def test_approximate_results_are_said_to_differ_from_a_gpus(cpu, value, is_approximate):
+    source = f"""__global__ void k(float* x) {{ *x = {value}; }}
+    int main() {{ float* x; cudaMalloc(&x, 4); k<<<1, 1>>>(x); }}"""
+    assert any("last digits" in note for note in kl.run_main(source).notes) == is_approximate
+
+
 def test_a_kernel_that_nvrtc_cannot_build_comes_back_as_ptx(device):
     source = """#if !defined(__CUDACC_RTC__)
     __global__ void k(int* x, int n) { x[n] = 7; }

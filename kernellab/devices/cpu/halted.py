@@ -16,11 +16,8 @@ from kernellab.devices.cpu.state import SPACES, WORD_BYTES
 from kernellab.devices.cpu.steps import Access, CpuStep, Register
 from kernellab.devices.faults import Site
 from kernellab.errors import KernelFault
+from kernellab.launch.arrays import bytes_at
 from kernellab.ptx.tree import Instruction
-
-
-def host_bytes(address: int, size: int) -> NDArray[np.uint8]:
-    return np.asarray((ctypes.c_uint8 * size).from_address(address))
 
 
 @dataclass(frozen=True)
@@ -95,5 +92,5 @@ class Halted:
                     what = f"gave `{self.instruction.mnemonic}` a {space} address that is not a multiple of {align}."
                     hint = f" Declare the array with alignas({align})." if space == "shared" else ""
                     raise self.site.fault("misaligned", what + hint)
-                return host_bytes(base + address, size)
+                return bytes_at(base + address, size)
         raise self.bad_access(self.site, access, given, size)

@@ -58,14 +58,19 @@ def each_array(value: Any, change: Callable[[Array, Any], Any]) -> Any:
     return each_leaf(value, once)
 
 
+def describe_given(array: Any) -> Array | None:
+    """As `describe`, for an array that was given to one of kernellab's functions, and not to a kernel."""
+    try:
+        return describe(array)
+    except Reason as reason:
+        raise ArgumentError("The array " + str(reason).replace("{name}", "array")) from None
+
+
 def to_numpy(array: Any) -> NDArray[Any]:
     """A NumPy array with the values of any array that a kernel takes. A device array is copied, after pending work."""
     for library in LIBRARIES:
         array = library.readable(array)
-    try:
-        found = describe(array)
-    except Reason as reason:
-        raise ArgumentError("The array " + str(reason).replace("{name}", "array")) from None
+    found = describe_given(array)
     if found is None:
         if not isinstance(array, list | tuple | int | float | complex) and not hasattr(array, "__array__"):
             raise ArgumentError(f"to_numpy takes an array, not {type(array).__name__}.")

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernellab.launch.arrays import bytes_at
 from kernellab.programs.channel import Channel
 from kernellab.programs.cuda_errors import Code
 from kernellab.programs.stand_in.failure import Failure
-from kernellab.programs.stand_in.memory import Kind, Memory, bytes_at
+from kernellab.programs.stand_in.memory import Kind, Memory
 
 # In the order of cudaMemcpyKind. Its first bit is set if the target is the device, and its second if the source is.
 _DIRECTIONS = ("HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice", "Default")

@@ -20,8 +20,8 @@ from kernellab.devices.cpu.variables import Variables
 from kernellab.devices.faults import Site
 from kernellab.errors import KernelFault
 from kernellab.launch.arguments import Arguments, ArrayArgument
-from kernellab.launch.arrays import Array
-from kernellab.launch.geometry import dim3, largest_block
+from kernellab.launch.arrays import Array, bytes_at
+from kernellab.launch.geometry import blocks_per_sm, dim3, largest_block
 from kernellab.launch.libraries.numpy_arrays import NUMPY
 from kernellab.launch.names import Names
 from kernellab.launch.plan import Launch
@@ -34,7 +34,7 @@ from kernellab.programs.building import Executable
 from kernellab.programs.channel import Channel, Geometry
 from kernellab.programs.cuda_errors import Code
 from kernellab.programs.stand_in.failure import Failure
-from kernellab.programs.stand_in.memory import Allocation, Kind, Memory, bytes_at
+from kernellab.programs.stand_in.memory import Allocation, Kind, Memory
 from kernellab.targets import Target, capability
 
 _WIDEST_ELEMENT = 16
@@ -138,7 +138,7 @@ class Kernels:
             raise Failure(Code.cudaErrorInvalidValue)
         if shared > kernel.most_shared:
             return 0
-        return settings.blocks_per_sm(kernel.entry, self._target, threads, shared, kernel.carveout)
+        return blocks_per_sm(kernel.entry, self._target, threads, shared, kernel.carveout)
 
     # Launches
 

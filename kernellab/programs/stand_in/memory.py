@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernellab.errors import UnsupportedError
+from kernellab.launch.arrays import bytes_at
 from kernellab.programs.allocations import Allocations
 from kernellab.programs.cuda_errors import Code
 from kernellab.programs.stand_in.failure import Failure
@@ -55,10 +56,6 @@ class Allocation:
     @property
     def data(self) -> NDArray[np.uint8]:
         return bytes_at(self.start, self.size)
-
-
-def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
 
 def total_bytes() -> int:
