@@ -109,7 +109,7 @@ def _wasted(line: Amounts, kind: str) -> Amounts | None:
     saved = _amounts(**{name: line[f"{name}_{kind}"] for name in ("l1", "l2", "dram")})
     if not any(amount > line[name] / 3 for name, amount in saved.items()):
         return None
-    return saved | {"l2_extra": line[f"l2_extra_{kind}"]}
+    return saved | {"l2_extra": line[f"l2_extra_{kind}"], "dram_unordered": line["dram_unordered"]}
 
 
 def _coalesce(line: Amounts) -> _Mended | None:

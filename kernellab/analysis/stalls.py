@@ -37,7 +37,7 @@ _CYCLES = {
     "S2R": (1, 25),
     "S2UR": (1, 25),
 }
-REMOTE_CYCLES = 200  # to the shared memory of another block
+REMOTE_CYCLES = 180  # to the shared memory of another block
 BARRIER_CYCLES = 2  # for each warp that arrives
 _OTHER_CYCLES = (1, 5)
 _WAITS_FOR_COPIES = ("DEPBAR", "ARRIVES")

@@ -17,7 +17,7 @@ from kernellab.targets import WARP, Target, ceil_div
 _ISSUES, _INTEGER_LANES, _SPECIAL_LANES, _WAVEFRONTS = 4, 64, 16, 1
 _L2_BYTES, _L2_BYTES_ALONE = 31, 62  # when all SMs ask, and when few do
 
-_DRAM_EFFICIENCY = 0.9  # a copy's share of the peak
+_DRAM_EFFICIENCY, _UNORDERED_DRAM_EFFICIENCY = 0.9, 0.63  # the share of the peak that a copy gets, and a gather
 _L2_SLICES_PER_SM = 0.6  # each cache line belongs to one slice, which does its atomics
 _CYCLES_PER_ATOMIC = 1.46  # of one slice, for a sector
 _CYCLES_PER_FLOAT_ATOMIC = 3.5  # on one address
@@ -54,7 +54,9 @@ def estimate(total: Amounts, shape: Shape, target: Target) -> Estimate:
     )
     in_one_sm = max(in_one_sm, total["barriers"] * BARRIER_CYCLES / mhz)
     block_us, warp_us = in_one_sm / shape.blocks, total["stalls"] / shape.blocks / shape.warps_per_block / mhz
-    memory_us = max(least["dram"] / _DRAM_EFFICIENCY, least["l2"], least["atomics"])
+    unordered = min(total["dram_unordered"] / max(total["dram"], 1), 1)
+    dram_us = least["dram"] * ((1 - unordered) / _DRAM_EFFICIENCY + unordered / _UNORDERED_DRAM_EFFICIENCY)
+    memory_us = max(dram_us, least["l2"], least["atomics"])
 
     blocks_on_an_sm = ceil_div(shape.blocks, sms)
     rounds = ceil_div(blocks_on_an_sm, shape.blocks_per_sm)

@@ -28,7 +28,8 @@ _KEPT_IN_L2 = 0.6  # of its size. A large L2 is two halves, which hold many line
 _L2_WRITE, _L2_PARTIAL_WRITE = 64, 80  # a sector
 _L2_LEAST_READ, _L2_LEAST_WRITE = 62, 124  # a request's part in one cache line
 _MMA_SHARE = {"sm_90": 0.61}  # of the tensor cores' peak, which only wgmma reaches
-_REMOTE_BYTES = 14  # that go between SMs in the time of a wavefront
+_REMOTE_WAVEFRONTS = 8  # the time of one that goes to another SM
+_SHARED_TILES = 1.47  # how much faster tiles come when two blocks ask for the same at once
 _HALF_LANES = 64  # of an SM, for pairs of halves
 _PRODUCT_ROW_BYTES = 32  # of A or B in a wgmma, along K
 _BRANCHES = re.compile(r"\b(if|else|for|while|switch|case)\b|\?|&&|\|\|")
@@ -50,6 +51,7 @@ partial_requests, packed_requests: those of only some of a warp's lanes, and of 
 hidden_branches: 1 for a line that whole warps reach and that has no branch to see, such as a call of `tanh`
 l2_extra: what stores and small requests cost L2 beyond their bytes, in bytes. It has the same parts
 barriers: arrivals of warps
+dram_unordered: the part of `dram` for which the addresses follow no pattern
 in_bulk: the bytes of bulk copies
 distinct: the bytes that would be `dram` if L2 were cold
 atomics: updates of sectors in global memory
@@ -205,7 +207,7 @@ class _Tally:
         """What bulk copies move, and what `wgmma` reads. Neither goes through L1 or has bank conflicts."""
         for instruction, size, distinct in self.moved:
             amounts = self.line(instruction)
-            amounts["l2"] += size
+            amounts["l2"] += distinct + (size - distinct) / _SHARED_TILES
             amounts["in_bulk"] += size
             amounts["shared"] += size / (WARP * BANK)
             amounts["distinct"] += distinct
@@ -225,8 +227,9 @@ class _Tally:
         instruction = requests.site.instruction
         amounts, taken, ideal = self.line(instruction), requests.total(requests.taken), requests.total(requests.ideal)
         if remote := requests.total(requests.remote_lanes):
-            amounts["remote"] += remote * requests.size / _REMOTE_BYTES
-            amounts["shared"] += remote * requests.size / _REMOTE_BYTES
+            share = remote / requests.total((requests.addresses != IDLE).sum(axis=1))
+            amounts["remote"] += _REMOTE_WAVEFRONTS * share * taken
+            taken, ideal = (count * (1 + (_REMOTE_WAVEFRONTS - 1) * share) for count in (taken, ideal))
             self.load_cycles[instruction.line] = stalls.REMOTE_CYCLES
         if requests.site.op != "atomic":
             amounts["shared"] += taken
@@ -259,6 +262,7 @@ class _Tally:
         amounts["l2"] += l2
         amounts["distinct"] += distinct
         amounts["dram"] += dram
+        amounts["dram_unordered"] += dram if is_gather else 0
         amounts["l2_extra"] += extra
         if site.op != "atomic" and site.matrix is None:
             kind = "gathered" if is_gather else "waste"

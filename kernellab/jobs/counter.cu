@@ -48,6 +48,12 @@ __constant__ Setup __kl_counter;
 INLINE unsigned own_thread() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
 INLINE int first_of(unsigned lanes) { return __ffs(lanes) - 1; }
 
+// The lanes that have come from the same call. On a GPU, lanes from different calls can run a function together.
+INLINE unsigned lanes_from(unsigned call) {
+    const unsigned lanes = __activemask();
+    return __all_sync(lanes, call == __shfl_sync(lanes, call, first_of(lanes))) ? lanes : __match_any_sync(lanes, call);
+}
+
 HOOK int __kl_place() {
     const Word block = (Word(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
     if (setup.step == 1) return setup.places[block];
@@ -67,7 +73,7 @@ INLINE unsigned weight_of(Word turn) {
 
 // Gives the weight with which this turn's requests are recorded.
 HOOK unsigned __kl_enter(unsigned place, unsigned stretch, unsigned instructions) {
-    const unsigned lanes = __activemask(), thread = own_thread();
+    const unsigned lanes = lanes_from(stretch), thread = own_thread();
     unsigned weight = 0;
     if (thread % 32 == first_of(lanes)) {
         const unsigned row = place < 2 ? place : 2 + (place - 2) % unsigned(setup.rows - 2);
@@ -99,7 +105,7 @@ INLINE void touch(Word sector, unsigned place, unsigned site, bool writes) {
 // Only the first `used_lanes` give an address, as for a matrix with fewer than 32 rows.
 HOOK void __kl_access(unsigned place, unsigned weight, unsigned site, Word address, unsigned size, unsigned space,
                       unsigned writes, unsigned used_lanes, unsigned is_remote) {
-    const unsigned lanes = __activemask(), lane = own_thread() % 32;
+    const unsigned lanes = lanes_from(site), lane = own_thread() % 32;
     bool is_global = space == GLOBAL, is_shared = space == SHARED;
     if (space == GENERIC) {
         is_global = __isGlobal((void*)address);

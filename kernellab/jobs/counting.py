@@ -45,6 +45,8 @@ _FEWEST_RECORDED_BLOCKS, _MOST_WITNESSES = 4, 4
 _MOST_SECTORS = 1 << 21
 """Enough for each lane of each recorded request. Past it they are sampled, by addresses that differ from run to run."""
 
+_OF_WHOLE_WARPS = ("mma", "wmma", "wgmma", "ldmatrix")
+
 _rewritten: WeakKeyDictionary[PtxModule, dict[str, Counting]] = WeakKeyDictionary()
 
 
@@ -165,6 +167,9 @@ class _Counter:
 
         by_row = self.read(executions, np.uint64).reshape(rows, stretches, 2)[:count]
         warps, lanes = np.tensordot(blocks.weights[:rows], by_row, 1).T
+        # A GPU may run the counting in parts of a warp, even where the instructions after it take a whole one.
+        is_whole = [any(item.opcode in _OF_WHOLE_WARPS for item in stretch) for stretch in self.counting.stretches]
+        warps = np.where(is_whole, lanes / WARP, warps)
         by_warp = self.read(work, np.uint32).reshape(count, -1).astype(np.float64)
         return _Executed(blocks, warps, lanes, self.read(witnesses, np.uint32).astype(np.int64), by_warp)
 

@@ -90,6 +90,11 @@ def test_a_load_gives_the_box_with_zeros_outside_the_array(xp, shape, box, corne
     assert loaded(xp.asarray(array), box, corner, steps)[: wanted.nbytes].tobytes() == wanted.tobytes()
 
 
+def test_explain_counts_one_copy_while_the_rest_of_the_warp_waits_for_it(xp):
+    args = (kl.tensor_map(xp.ones((20, 48), "float32"), (8, 16)), 0, 0, 0, 512, xp.zeros(4096, "uint8"))
+    assert kernel("load").explain(*args).limits.set_index("resource").amount["l2"] == 512 + 4096
+
+
 def test_the_fill_can_be_nan(xp):
     tile = loaded(xp.ones((4, 4), "float32"), (4, 8), (0, 0), fill="nan").view("float32")[:32].reshape(4, 8)
     assert (tile[:, :4] == 1).all() and np.isnan(tile[:, 4:]).all()

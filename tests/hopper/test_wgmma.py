@@ -123,7 +123,7 @@ def test_a_pipelined_matmul_is_right_and_has_no_findings(device, k):
     assert (args[2] == wanted).all()
 
 
-def test_explain_counts_the_tiles_and_the_products(cpu):
+def test_explain_counts_the_tiles_and_the_products(device):
     args, _ = matmul_arguments(256, 256, 256)
     explanation = matmul().explain(*args)
     assert explanation.flops == 2 * 256**3
