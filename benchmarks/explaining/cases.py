@@ -199,7 +199,7 @@ _LISTED = [
     Case("mandelbrot", "issue", inputs.pixels, {"n": 2112}),
     Case("game_of_life", "issue", inputs.board, {"n": 4096}, no_flops),
     Case("reduce_interleaved", "issue", inputs.block_sums, {"n": 16 * M}, tree_flops,
-         pair=Pair("divergence", "reduce_sequential")),
+         pair=Pair("division", "reduce_strided")),
     Case("reduce_sequential", "issue", inputs.block_sums, {"n": 16 * M}, tree_flops),
     Case("scan_shuffle", "issue", inputs.scan, {"n": 16 * M}, no_flops),
 

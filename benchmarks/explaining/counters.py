@@ -124,6 +124,11 @@ def flops(row):
     return row.fadd + row.fmul + row.dadd + row.dmul + 2 * (row.ffma + row.dfma)
 
 
+def unpredicated_lane_efficiency(row):
+    """Nsight Compute's other measure, in which only a branch makes a lane idle."""
+    return row.thread_instructions / (32 * row.warp_instructions)
+
+
 def lane_efficiency(row):
     """The share of lanes that do an instruction's work. A lane that is predicated off does none."""
     return row.thread_instructions_predicated_on / (32 * row.warp_instructions)

@@ -84,6 +84,7 @@ def compared(answers, recording):
             "near": 1 / 1.5 <= ratio <= 1.5,
             "flops": abs(answer.flops - true_flops) <= 0.02 * true_flops,
             "lanes": abs(answer.lane_efficiency - lanes) <= 0.1,
+            "lanes_between": lanes - 0.1 <= answer.lane_efficiency <= counters.unpredicated_lane_efficiency(row) + 0.1,
         }
     return pd.DataFrame.from_dict(rows, orient="index")
 
@@ -97,6 +98,7 @@ def print_figures(title, answers, recording):
     print_share("The estimate is within a factor of 1.5", table.near, "80%")
     print_share("FLOPs are within 2% of the formula, or of the counters if there is none", table.flops, "all")
     print_share("Lane efficiency is within 0.1", table.lanes, "all")
+    print(f"    Of that counter, or up to the one that ignores predicates: {table.lanes_between.sum()}")
     for answer in answers:
         if answer.case.name.startswith("matmul") and answer.case.sizes["n"] == 2048:
             print(f"  Explaining {answer.case.name} at 2048² took {answer.seconds:.1f} s (the bar is 15 s)")

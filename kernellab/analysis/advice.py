@@ -91,6 +91,7 @@ def _ideas_for_lines(workload: Workload, present: Estimate) -> Iterator[_Idea]:
         partial(_combine_atomics, blocks=workload.shape.blocks),
         _single_precision,
         _keep_in_registers,
+        _avoid_dividing,
     ]
     if _flops(total) > _FLOPS_PER_BYTE_TO_REUSE * total["distinct"]:
         mends.append(_reuse)
@@ -199,7 +200,19 @@ def _keep_in_registers(line: Amounts) -> _Mended | None:
         "{where} uses local memory, which is where spilled registers and arrays with computed indices go. Keep fewer "
         "values in each thread, or unroll the loops that index its arrays."
     )
-    return _Mended("local-memory", text, _amounts(l1=line["local"], issue=line["local"]))
+    stored = line["local_stores"]
+    return _Mended("local-memory", text, _amounts(l1=line["local"], issue=line["local"], l2=stored, l2_extra=stored))
+
+
+def _avoid_dividing(line: Amounts) -> _Mended | None:
+    if line["dividing"] <= line["issue"] / 2:
+        return None
+    text = (
+        "{where} divides integers, with / or %, by a number that the compiler does not know. That takes about 20 "
+        "instructions. Make the divisor a constant, use & and >> for a power of two, or index so that none is needed."
+    )
+    share = line["dividing"] / line["issue"]
+    return _Mended("division", text, _amounts(**{name: line[name] * share for name in _INSTRUCTIONS}))
 
 
 def _reuse(line: Amounts) -> _Mended | None:

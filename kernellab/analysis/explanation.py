@@ -119,8 +119,10 @@ def _fault_of(resource: str, line: Amounts, row: LineWork) -> str:
         return "uses the shared memory of other blocks, which is far slower than a block's own"
     if resource == "shared" and line["bank_conflicts"] > line["shared"] / 3:
         return f"loses {line['bank_conflicts'] / line['shared']:.0%} of its accesses' time to bank conflicts"
-    if resource == "l1" and line["local"] > line["l1"] / 2:
+    if resource in ("l1", "l2") and line["local"] > line["l1"] / 2:
         return "uses local memory"
+    if resource in ("integer", "issue", "special") and line["dividing"] > line["issue"] / 2:
+        return "divides integers, which takes many instructions"
     if (
         resource in ("l1", "l2", "dram")
         and line[f"{resource}_waste"] + line[f"{resource}_gathered"] > line[resource] / 3

@@ -50,7 +50,9 @@ l1_gathered, l2_gathered, dram_gathered: such waste, where the addresses follow 
 partial_requests, packed_requests: those of only some of a warp's lanes, and of those, the ones of its first lanes
 hidden_branches: 1 for a line that whole warps reach and that has no branch to see, such as a call of `tanh`
 l2_extra: what stores and small requests cost L2 beyond their bytes, in bytes. It has the same parts
+local_stores: the part of `l2` that is for local memory
 barriers: arrivals of warps
+dividing: the part of `issue` that works out integer divisions and remainders
 dram_unordered: the part of `dram` for which the addresses follow no pattern
 in_bulk: the bytes of bulk copies
 distinct: the bytes that would be `dram` if L2 were cold
@@ -179,6 +181,8 @@ class _Tally:
             amounts["issue"] += item.warps
             amounts["lanes"] += item.lanes
             amounts["most_lanes"] = max(amounts["most_lanes"], item.lanes / item.warps)
+            if item.ptx and item.ptx.opcode in ("div", "rem") and not _FLOATS.search(item.ptx.mnemonic):
+                amounts["dividing"] += item.warps
             if item.sass.opcode == "BAR":
                 amounts["barriers"] += item.warps
             elif unit == "half":
@@ -190,8 +194,7 @@ class _Tally:
             elif unit == "shared" and item.sass.guard:  # a warp with no active lane still takes a wavefront
                 amounts["shared"] += item.skipping
             elif unit == "local":  # which is laid out so that a warp's accesses to one variable are neighbours
-                for name in ("l1", "local"):
-                    amounts[name] += item.warps * max(item.sass.access_bytes // BANK, 1)
+                self._add_local(amounts, item)
         source = self.counts.launch.build.request.source
         for line, amounts in self.lines.items():
             if amounts["most_lanes"] > WARP - 1 and not source.is_ptx and not _BRANCHES.search(source.line(line)):
@@ -202,6 +205,15 @@ class _Tally:
                 if precision == "tensor":
                     share = 1 if instruction.opcode == "wgmma" else _MMA_SHARE.get(self.target.arch, 1)
                     self.line(instruction)["tensor"] += count * tensor_cost(instruction) / share
+
+    def _add_local(self, amounts: Amounts, item: Issued) -> None:
+        wavefronts = item.warps * max(item.sass.access_bytes // BANK, 1)
+        amounts["l1"] += wavefronts
+        amounts["local"] += wavefronts
+        if item.sass.opcode == "STL":  # L1 passes every store on
+            amounts["l2"] += wavefronts * LINE
+            amounts["l2_extra"] += wavefronts * LINE * (_L2_WRITE / SECTOR - 1)
+            amounts["local_stores"] += wavefronts * LINE
 
     def add_tiles(self) -> None:
         """What bulk copies move, and what `wgmma` reads. Neither goes through L1 or has bank conflicts."""

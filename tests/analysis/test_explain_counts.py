@@ -40,6 +40,12 @@ def test_a_loop_that_the_assembler_unrolls_in_several_ways_is_charged_for_the_la
     assert amounts["issue"] < 1024 * (16 + 3) / 16 + 40  # sixteen turns share an addition, a comparison and a jump
 
 
+@pytest.mark.parametrize(("divisor", "codes"), [("k", ["division"]), ("7", [])])
+def test_a_remainder_by_a_variable_is_named(divisor, codes):
+    loop = f"int sum = 0; for (int k = 1, n = x[0]; k < n; ++k)\nsum += (i + k) % {divisor};\ny[i] = sum;"
+    assert [item.code for item in explained(loop, x=np.full(N, 64, "int32")).advice] == codes
+
+
 @pytest.mark.parametrize("name", ["sm_90", "sm_75"])
 def test_only_the_h100_is_said_to_be_calibrated(name):
     assert ("not on this GPU" in repr(explained("y[i] = x[i];", arch=name))) == (name != "sm_90")
