@@ -52,7 +52,10 @@ class _Mended(NamedTuple):
 def advice_for(workload: Workload, present: Estimate, occupancy: OccupancyData, line_offset: int) -> list[Advice]:
     """The most useful first."""
     found, total = [], workload.total
-    for idea in (*_ideas_for_lines(workload, present), *_ideas_for_the_launch(workload, present, occupancy)):
+    for idea in (
+        *_ideas_for_lines(workload, present, occupancy.block),
+        *_ideas_for_the_launch(workload, present, occupancy),
+    ):
         left = defaultdict(float, {name: max(total[name] - idea.saved[name], 0) for name in {*total, *idea.saved}})
         mended_us = estimate(left, idea.shape, occupancy.target).us
         gain = present.us / mended_us
@@ -74,7 +77,7 @@ def _amounts(**named: float) -> Amounts:
     return defaultdict(float, named)
 
 
-def _ideas_for_lines(workload: Workload, present: Estimate) -> Iterator[_Idea]:
+def _ideas_for_lines(workload: Workload, present: Estimate, block: int) -> Iterator[_Idea]:
     """One for each kind of fault. It is mended on every line, and the line that has the most of it is named."""
     us_for_one = {name: limit.least_us / limit.amount for name, limit in present.limits.items() if limit.amount}
 
@@ -85,14 +88,16 @@ def _ideas_for_lines(workload: Workload, present: Estimate) -> Iterator[_Idea]:
     has_packed_lanes = total["packed_requests"] > 0.9 * total["partial_requests"]
     mends: list[Callable[[Amounts], _Mended | None]] = [
         _coalesce,
+        _widen_blocks,
         _sort_indices,
         _spread_banks,
-        partial(_converge, is_packed=has_packed_lanes),
         partial(_combine_atomics, blocks=workload.shape.blocks),
         _single_precision,
         _keep_in_registers,
         _avoid_dividing,
     ]
+    if block >= WARP:  # or else lanes are idle because the block has too few threads
+        mends.append(partial(_converge, is_packed=has_packed_lanes))
     if _flops(total) > _FLOPS_PER_BYTE_TO_REUSE * total["distinct"]:
         mends.append(_reuse)
     for mend in mends:
@@ -120,6 +125,13 @@ def _coalesce(line: Amounts) -> _Mended | None:
         "{where} accesses global memory at addresses that lie far apart. Let neighbouring threads, along threadIdx.x, "
         "use neighbouring elements. Where the order has to change, pass the data through shared memory."
     )
+    return _Mended("uncoalesced", text, saved)
+
+
+def _widen_blocks(line: Amounts) -> _Mended | None:
+    if not (saved := _wasted(line, "rows")):
+        return None
+    text = "{where} makes each warp access several short rows of global memory. Make the blocks 32 threads wide."
     return _Mended("uncoalesced", text, saved)
 
 
@@ -172,7 +184,10 @@ def _combine_atomics(line: Amounts, *, blocks: int) -> _Mended | None:
     text = f"{{where}} updates one address {round(line['busiest_address']):,} times, and those atomics take turns. "
     for_each_block = line["busiest_address"] / blocks
     if for_each_block < 2:
-        text += "Use fewer blocks, and let each thread loop over more elements."
+        text += (
+            "Use fewer blocks, and let each add up many elements, in registers or in shared memory, before it makes "
+            "its atomics."
+        )
         fewer = 1 - 1 / _MORE_FOR_EACH_THREAD
     else:
         text += "Add up within each block first, in shared memory or with warp shuffles, and make one atomic for each."
@@ -208,8 +223,9 @@ def _avoid_dividing(line: Amounts) -> _Mended | None:
     if line["dividing"] <= line["issue"] / 2:
         return None
     text = (
-        "{where} divides integers, with / or %, by a number that the compiler does not know. That takes about 20 "
-        "instructions. Make the divisor a constant, use & and >> for a power of two, or index so that none is needed."
+        "{where} divides integers, with / or %, by a number that the compiler does not know. That takes 20 "
+        "instructions or more, and most with 64-bit integers. Make the divisor a constant, use & and >> for a power of "
+        "two, or index so that none is needed."
     )
     share = line["dividing"] / line["issue"]
     return _Mended("division", text, _amounts(**{name: line[name] * share for name in _INSTRUCTIONS}))
@@ -222,7 +238,9 @@ def _reuse(line: Amounts) -> _Mended | None:
         return None
     fewer = 1 - 1 / _REUSE
     text = "{where} uses each value that it reads only once or twice. "
-    if line["l1"] > line["shared"]:
+    if line["remote"] > line["shared"] / 2:
+        text += "Copy what it needs from the other block into this block's shared memory, once."
+    elif line["l1"] > line["shared"]:
         text += "Load tiles into shared memory, and let each thread compute several results in registers."
     else:
         text += "Let each thread compute a tile of results, such as 4 by 4, and keep what they share in registers."

@@ -31,7 +31,8 @@ def _words(names: str, dtype: str) -> list[tuple[Any, ...]]:
 THREAD = np.dtype(
     [
         *_words("time block_met warp_met released barriers last_barrier last_access calls", "u4"),
-        *_words("bulk_stores last_bulk_store cluster_met cluster_arrivals cluster_waits", "u4"),
+        *_words("bulk_stores last_bulk_store cluster_arrivals cluster_waits", "u4"),
+        ("arrived_at", "u4", 2),
         *((name, _words("site rank cluster_arrivals", "u4")) for name in ("early_visit", "last_visit")),
         *((name, "u4", GROUPED_QUEUES) for name in ("committed", "landed")),
     ]
@@ -41,7 +42,6 @@ BLOCK = np.dtype(
         *_words("arrivals last_arrival", "u8"),
         ("mismatched", "u8", 2),
         ("time", "u4", 2),
-        ("cluster_time", "u4", 2),
         *_words("short_barrier acquired released unused", "u4"),
         ("warp_time", "u4", 32),
         ("warp_released", "u4", 32),
@@ -85,7 +85,7 @@ class Detection:
     followed: list[int] | None
     """The blocks whose barriers and shared memory were watched. None if the kernel has nothing that needs it."""
     cluster_size: int
-    """How many of those in a row are a cluster. 1 unless their use of each other's shared memory is watched."""
+    """How many of those in a row are a cluster. 1 unless the cluster's barrier is followed."""
     blocks: NDArray[Any]
     threads: NDArray[Any]
     """A row for each followed block."""

@@ -110,7 +110,7 @@ def _cause(work: Workload, modelled: Estimate, top: LineWork | None, held: Occup
 
 def _fault_of(resource: str, line: Amounts, row: LineWork) -> str:
     """What the line that needs the most of a saturated resource does with it."""
-    multiply_adds = (line["flops_fp32"] + line["flops_fp64"]) / 2
+    multiply_adds = line["multiply_adds"]
     if resource == "atomics" and line["busiest_address"] > line["atomics"] / 2:
         return f"updates one address {counted(round(line['busiest_address']), 'time')}"
     if resource == "atomics" and line["atomic_conflicts"] > line["shared"] / 2:
@@ -128,6 +128,8 @@ def _fault_of(resource: str, line: Amounts, row: LineWork) -> str:
         and line[f"{resource}_waste"] + line[f"{resource}_gathered"] > line[resource] / 3
     ):
         return "accesses addresses that lie far apart"
+    if resource in ("l1", "l2", "dram") and line[f"{resource}_rows"] > line[resource] / 3:
+        return "makes each warp access several short rows"
     if resource in ("l1", "shared") and multiply_adds and line["values_read"] >= multiply_adds / 4:
         ratio = line["values_read"] / multiply_adds
         return f"reads {_NUMBER_WORDS.get(round(ratio, 1), f'{ratio:.2g} values')} for each multiply-add"

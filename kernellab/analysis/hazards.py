@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernellab.analysis.detection import Detection, Distance, Touch
 from kernellab.compiler.unit import ROOT
-from kernellab.devices.faults import VERBS, Region, Site
+from kernellab.devices.faults import VERBS, Region, Site, unravel
 from kernellab.errors import KernelFault
 from kernellab.ptx import idioms
 from kernellab.ptx.accesses import tensor_operand
@@ -36,7 +38,6 @@ class _Location(NamedTuple):
     text: str
     array: str | None = None
     element: int | None = None
-    is_shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def _all_races(detection: Detection) -> Iterator[_Race]:
         )
         if key not in seen and not copies_twice:
             seen.add(key)
-            location = _location(detection, report, pair[0].access)._replace(is_shared=bool(report["is_shared"]))
+            location = _location(detection, report, pair[0].access)
             one, other = pair  # the later and the earlier, which is the order to keep for work in the background
             if not any(map(_is_in_bulk, pair)):
                 other, one = sorted(pair, key=lambda touch: _position(detection, touch))
@@ -184,6 +185,12 @@ def _about_a_tile(race: _Race, other: Site) -> str:
     )
 
 
+def _is_in_one_cluster(detection: Detection, race: _Race) -> bool:
+    grid, cluster = detection.launch.grid, detection.launch.cluster or (1, 1, 1)
+    one, other = (np.array(unravel(touch.block, grid)) // cluster for touch in (race.one, race.other))
+    return bool((one == other).all())
+
+
 def _advice(detection: Detection, race: _Race) -> str:
     ops = {access.op for access in race.accesses}
     atomics = (access for access in detection.watched.accesses if access.op == "atomic")
@@ -197,7 +204,7 @@ def _advice(detection: Detection, race: _Race) -> str:
             "If it does no harm that several threads write this mark, as in a breadth-first search, you can leave it. "
             "If only one may, use atomicCAS."
         )
-    if race.distance < Distance.BLOCKS or race.location.is_shared:
+    if race.distance < Distance.BLOCKS or _is_in_one_cluster(detection, race):
         if ops == {"store"} and race.one.access is race.other.access:
             return "Use an atomic, or let one thread write it."
         if race.distance == Distance.BLOCKS:
@@ -233,5 +240,6 @@ def unwritten_reads(detection: Detection) -> Iterator[Hazard]:
         if site.line not in lines:
             lines.add(site.line)
             location = _location(detection, report, touch.access)
-            what = f"{VERBS[touch.access.op]} {location.text}, which no thread of the block has written."
+            writers = "cluster" if detection.watched.reaches_other_blocks else "block"
+            what = f"{VERBS[touch.access.op]} {location.text}, which no thread of the {writers} has written."
             yield Hazard(site.fault("uninitialized", what, location.array, location.element))

@@ -136,7 +136,7 @@ def _atomics_limit(total: Amounts, target: Target) -> Limit:
     cycles = max(in_one_slice * _CYCLES_PER_ATOMIC, total["busiest_float"] * _CYCLES_PER_FLOAT_ATOMIC)
     if total["busiest_address"] > updates / 2:
         return Limit("atomics", total["busiest_address"], "updates of one address", cycles / target.peaks.clock_mhz)
-    return Limit("atomics", updates, "updates", cycles / target.peaks.clock_mhz)
+    return Limit("atomics", updates, "updates of a sector", cycles / target.peaks.clock_mhz)
 
 
 def _l2_work(amounts: Amounts) -> float:

@@ -47,6 +47,7 @@ shared, l1: wavefronts. `bank_conflicts`, `shared_atomics`, `atomic_conflicts` a
     `local` and `l1_waste` of the second
 l2, dram: bytes. `l2_waste` and `dram_waste` are the parts that no thread asked for
 l1_gathered, l2_gathered, dram_gathered: such waste, where the addresses follow no pattern
+l1_rows, l2_rows, dram_rows: such waste, where it comes from a narrow block
 partial_requests, packed_requests: those of only some of a warp's lanes, and of those, the ones of its first lanes
 hidden_branches: 1 for a line that whole warps reach and that has no branch to see, such as a call of `tanh`
 l2_extra: what stores and small requests cost L2 beyond their bytes, in bytes. It has the same parts
@@ -60,6 +61,7 @@ atomics: updates of sectors in global memory
 busiest_line, busiest_address: those of the cache line, and of the address, that gets the most
 busiest_float: the part of `busiest_address` that is in floating point
 stalls: the cycles of all warps, if each had an SM to itself. `stalls_in_loops` is a part
+multiply_adds: those of threads, in single or double precision
 values_read: words that threads load, from shared or global memory
 flops_fp16, flops_fp32, flops_fp64, flops_tensor: floating-point operations
 """
@@ -181,6 +183,8 @@ class _Tally:
             amounts["issue"] += item.warps
             amounts["lanes"] += item.lanes
             amounts["most_lanes"] = max(amounts["most_lanes"], item.lanes / item.warps)
+            if item.sass.opcode in ("FFMA", "DFMA"):
+                amounts["multiply_adds"] += item.lanes
             if item.ptx and item.ptx.opcode in ("div", "rem") and not _FLOATS.search(item.ptx.mnemonic):
                 amounts["dividing"] += item.warps
             if item.sass.opcode == "BAR":
@@ -277,7 +281,7 @@ class _Tally:
         amounts["dram_unordered"] += dram if is_gather else 0
         amounts["l2_extra"] += extra
         if site.op != "atomic" and site.matrix is None:
-            kind = "gathered" if is_gather else "waste"
+            kind = "gathered" if is_gather else "rows" if self._is_in_short_rows(requests) else "waste"
             # One of an unrolled loop's sites is charged for a sector that all use, so only a line's sum means much.
             amounts[f"l1_{kind}"] += wavefronts - fewest
             amounts[f"l2_{kind}"] += l2 - SECTOR * ideal
@@ -289,6 +293,12 @@ class _Tally:
         from_l2, from_dram = (min(amount / SECTOR / requests.count, 1) for amount in (l2, dram))
         cycles = stalls.L1_CYCLES + wavefronts / requests.count + from_l2 * (stalls.L2_CYCLES - stalls.L1_CYCLES)
         self.load_cycles[site.instruction.line] = cycles + from_dram * (stalls.DRAM_CYCLES - stalls.L2_CYCLES)
+
+    def _is_in_short_rows(self, requests: Requests) -> bool:
+        """Whether neighbours along x have neighbouring addresses, in a block so narrow that a warp has several rows."""
+        width, height, depth = self.counts.launch.block
+        neighbours = (np.diff(requests.addresses, axis=1) == requests.size).sum(axis=1)
+        return width < WARP and height * depth > 1 and requests.total(neighbours) > requests.count * WARP / 2
 
     def _add_values_read(self, requests: Requests) -> None:
         if requests.site.op == "load":

@@ -51,7 +51,8 @@ struct Thread {
     unsigned released;             // a fence has published what it did before this time
     unsigned barriers, last_barrier, last_access, calls;
     unsigned bulk_stores, last_bulk_store;  // the groups that have one, and its site
-    unsigned cluster_met, cluster_arrivals, cluster_waits;
+    unsigned cluster_arrivals, cluster_waits;
+    unsigned arrived_at[2];  // the times of its last even and odd arrivals at the cluster's barrier
     Visit early_visit, last_visit;  // one before its first wait at the cluster's barrier, and its last of all
     unsigned committed[GROUPED_QUEUES], landed[GROUPED_QUEUES];  // groups
 };
@@ -61,7 +62,6 @@ struct Block {
     Word last_arrival;   // the barrier's count, its site, and the thread
     Word mismatched[2];  // two such arrivals, at different barriers at the same time
     unsigned time[2];    // for even and odd barriers, since a thread may reach the next before another leaves this one
-    unsigned cluster_time[2];  // the same for the cluster's barrier, in its first block
     unsigned short_barrier;  // the first that not every thread reached
     unsigned acquired, released, unused;
     unsigned warp_time[32], warp_released[32];
@@ -86,7 +86,7 @@ struct Channels;
 
 struct Setup {
     Word stride, last_cluster;  // every stride-th cluster is followed, and this one too. With a stride of 0, none is
-    Word cluster[3];            // one block, unless the blocks' use of each other's shared memory is watched
+    Word cluster[3];            // one block, unless the cluster's barrier is followed
     Word skips_others, only_counts, has_meetings, has_fences;
     Block* blocks;
     Thread* threads;
@@ -191,8 +191,12 @@ INLINE bool has_ended(Who me, Word stamp) {
 // Whether the cluster's barrier came between another block's access and the present one.
 INLINE bool cluster_met_since(Who me, Word stamp) {
     if (cluster_size() == 1 || !me.is_followed()) return false;
-    if (in_cluster(block_of(stamp)).cluster != in_cluster(me.block).cluster) return false;
-    return (stamp & IS_COPY ? 0 : time_of(stamp)) < me.state().cluster_met;
+    const unsigned waits = me.state().cluster_waits;
+    const auto [cluster, rank] = in_cluster(block_of(stamp));
+    if (!waits || cluster != in_cluster(me.block).cluster) return false;
+    Thread& other = Who{int(me.place - me.rank() + rank), block_of(stamp), thread_of(stamp)}.state();
+    const bool has_exited = live(other.cluster_arrivals) < waits;
+    return has_exited || stamp & IS_COPY || time_of(stamp) < live(other.arrived_at[(waits - 1) % 2]);
 }
 
 // How far away an earlier access was made, unless a meeting orders it before the present one.
@@ -423,16 +427,14 @@ HOOK void __kl_reach_cluster(int place) {
     const Who me = who_at(place);
     if (only_counts(me)) return;
     Thread& state = me.state();
-    atomicMax(&setup.blocks[place - me.rank()].cluster_time[state.cluster_arrivals++ % 2], state.time + 1);
+    live(state.arrived_at[state.cluster_arrivals % 2]) = ++state.time;
+    live(state.cluster_arrivals) = state.cluster_arrivals + 1;
     __threadfence();
 }
 
 HOOK void __kl_pass_cluster(int place) {
     const Who me = who_at(place);
-    if (only_counts(me)) return;
-    Thread& state = me.state();
-    state.cluster_met = live(setup.blocks[place - me.rank()].cluster_time[state.cluster_waits++ % 2]);
-    state.time = max(state.time, state.cluster_met);
+    if (!only_counts(me)) ++me.state().cluster_waits;
 }
 
 HOOK void __kl_meet_lanes(int place, unsigned members) {

@@ -61,7 +61,7 @@ class Watched:
     reaches_other_blocks: bool
     """Whether it uses the shared memory of its cluster's other blocks."""
     watches_cluster: bool
-    """Whether that is watched. It is if nothing but the cluster's barrier can order those accesses."""
+    """Whether that, and the cluster's barrier, are watched. They are if no mbarrier or flag can order such accesses."""
     accesses: list[WatchedAccess] = field(default_factory=list)
     """Site n is `accesses[n - 1]`."""
     barriers: list[Instruction] = field(default_factory=list)
@@ -94,7 +94,10 @@ def watch(
     unfollowed = next(filter(_is_not_followed, instructions), None)
     has_channels = unfollowed is None and synchronisation.special_barrier(functions) is not None
     reaches_others = "multicast::cluster" in modifiers or any(item.opcode == "mapa" for item in instructions)
-    watches_cluster = reaches_others and not waits and all(item.opcode != "mbarrier" for item in instructions)
+    uses_cluster = reaches_others or any(
+        item.opcode == "barrier" and "cluster" in item.modifiers for item in instructions
+    )
+    watches_cluster = uses_cluster and not waits and all(item.opcode != "mbarrier" for item in instructions)
     result = Watched(module, unfollowed, has_fences, has_channels, reaches_others, watches_cluster)
     knows_counts = not reaches_others and "arrive_drop" not in modifiers
     shared = _Shared(module, pointers, never_written, tile_bytes, line_of, waits, knows_counts, result)

@@ -106,8 +106,10 @@ def scaling_chart(scaling: Json) -> Chart:
             tables[label] = [_row(name, timing) | {"size": size} for size, timing in pairs if timing["device"] == gpu]
             layers.append(Layer("line", label, SERIES[len(layers) % len(SERIES)], label=label, details=_DETAILS))
     rates = [name for name in ("gb_per_s", "flop_per_s") if any(timing[name] for timing in everything)]
+    by_size = zip(scaling["sizes"], *scaling["series"].values(), strict=True)
+    missing = [one_line(size) for size, *timings in by_size if not all(item["median_us"] for item in timings)]
     return Chart(
-        _origin(everything),
+        _origin(everything) + (f"; times are missing at {', '.join(missing)}" if missing and layers else ""),
         stamp=_stamp(everything),
         fields=_TIMING_FIELDS | {"size": size_field, "time": Field("Time", "µs", log=10)},
         tables=tables,

@@ -27,6 +27,7 @@ NAMES = {
     "imbalance": "uneven work",
     "launch": "the cost of launching",
 }
+_UNITS = ("fp32", "fp64", "integer", "special", "tensor")
 _SMALLEST_BAR, _SMALLEST_SHARE = 0.02, 0.02
 _BAR_CHARACTERS, _MOST_LINES = 20, 12
 
@@ -115,6 +116,11 @@ def _notes(explanation: Json) -> list[str]:
     timing = explanation["timing"]
     disturbances = [timing["disturbance"]] if timing and timing["disturbance"] else []
     notes = [*disturbances, *explanation["notes"]]
+    longest = _bars(explanation)[0].resource if explanation["limits"] else None
+    if explanation["bottleneck"] in ("l1", "shared") and longest != explanation["bottleneck"]:
+        notes.append("The L1 cache and shared memory are one memory, so their bars add up.")
+    elif explanation["bottleneck"] in _UNITS and longest == "issue":
+        notes.append("Every instruction counts towards `issue`, so the busiest kind of instruction is named instead.")
     if not explanation["is_calibrated"]:
         notes.append(
             f"The model is calibrated on an H100 SXM, not on this GPU. Its peaks are from {explanation['peaks_from']}."

@@ -25,7 +25,7 @@ def chart(explanations: Mapping[str, Json]) -> Chart:
             {"intensity": item["flops"] / item["dram_bytes"], "rate": 1e6 * item["flops"] / item["time_us"]}
         ]
         colour = SERIES[number % len(SERIES)]
-        points.append(Layer("ring" if source == "estimated" else "dots", name, colour, label=name))
+        points.append(Layer("ring" if source == "estimated" else "star", name, colour, label=name))
 
     intensities = [rows[0]["intensity"] for rows in tables.values()]
     bytes_per_s = 1e9 * first["peak_gb_per_s"]

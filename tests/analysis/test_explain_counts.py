@@ -46,6 +46,25 @@ def test_a_remainder_by_a_variable_is_named(divisor, codes):
     assert [item.code for item in explained(loop, x=np.full(N, 64, "int32")).advice] == codes
 
 
+def test_a_narrow_block_is_told_to_be_wider_and_sums_are_no_multiply_adds():
+    stencil = """float sum = 0; int at = (blockIdx.y * blockDim.y + threadIdx.y) * 1024 + i;
+        for (int row = 0; row < 8; ++row) for (int k = 0; k < 8; ++k) sum += y[at + 1024 * row + k];
+        ((float*)x)[at] = sum;"""
+    narrow, wide = explained(stencil, grid=(64, 60), block=(16, 16)), explained(stencil, grid=(32, 120), block=(32, 8))
+    assert "32 threads wide" in advice(narrow) and "far apart" not in repr(narrow)
+    assert "multiply-add" not in repr(wide)
+
+
+def test_one_thread_is_not_told_that_it_diverges():
+    result = explained("for (int k = 0; k < 4096; ++k) y[0] = y[0] * y[k] + 1;", grid=1, block=1)
+    assert [item.code for item in result.advice] == ["few-blocks"]
+
+
+def test_a_histogram_with_a_bin_for_each_thread_is_sent_to_shared_memory():
+    bins = np.random.default_rng(0).integers(0, 256, N, "int32")
+    assert "shared memory" in advice(explained("atomicAdd((int*)&y[x[i]], 1);", x=bins))
+
+
 @pytest.mark.parametrize("name", ["sm_90", "sm_75"])
 def test_only_the_h100_is_said_to_be_calibrated(name):
     assert ("not on this GPU" in repr(explained("y[i] = x[i];", arch=name))) == (name != "sm_90")

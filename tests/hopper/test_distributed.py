@@ -31,6 +31,12 @@ KERNELS = {
     "too early": (f"*{SYNC}*\nnext[t] = t;\n{SYNC} out[t] = s[t];", "may not have started"),
     "too late": (f"s[t] = t; {SYNC}\nout[t] = next[t];\n*{SYNC}*", "may have ended"),
     "never written": (f"*s[t] = t;* {SYNC}\nout[t] = next[t];\n{SYNC}", "which no thread"),
+    "after arriving": (
+        f"*s[t] = t; if (false) {{* cluster.barrier_arrive(); s[t] = t; cluster.barrier_wait(); *}} {SYNC}*\n"
+        f"out[t] = next[t];\n{SYNC}",
+        RACE,
+    ),
+    "in global memory": (f"out[t] = t; *{SYNC}*\nif (rank % 2) out[t] = out[t - 64];\n", RACE),
     "in two halves": (
         f"s[t] = t; {SYNC} out[t] = next[t]; cluster.barrier_arrive(); *cluster.barrier_wait();*\ns[t] = 0;\n",
         RACE,
