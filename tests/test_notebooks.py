@@ -19,7 +19,12 @@ def execute(notebook, folder, **options):
     ).execute()
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def lesson(path):
+    """Those that explain large launches take up to half a minute each."""
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.slow] if ".explain(" in path.read_text() else [])
+
+
+@pytest.mark.parametrize("path", [lesson(path) for path in NOTEBOOKS])
 def test_a_notebook_runs_and_shows_each_of_its_timings(path, device, tmp_path, request):
     if "import torch" in path.read_text():
         request.getfixturevalue("torch")

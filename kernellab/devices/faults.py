@@ -141,10 +141,12 @@ class Site:
     def bad_access(self, op: str, address: int, size: int, candidates: Sequence[Region], space: str) -> KernelFault:
         """`op` is load, store or atomic. `candidates` are what the address was meant to be in."""
         verb = VERBS[op]
-        region = min(candidates, key=lambda item: item.distance(address), default=None)
+        reach = _NEAR if len(candidates) > 1 else _FAR
+        near = (item for item in candidates if item.distance(address) <= max(item.size, reach))
+        region = min(near, key=lambda item: item.distance(address), default=None)
         if space == "global" and abs(address) < _NULL_PAGE:
             return self.fault("out_of_bounds", f"{verb} through a null pointer, at offset {address}.")
-        if region is None or region.distance(address) > max(region.size, _NEAR if len(candidates) > 1 else _FAR):
+        if region is None:
             what = f"{verb} {space} memory at {address % 2**64:#x}, which is in none of the kernel's arrays."
             fault = self.fault("out_of_bounds", what)
             fault.address = address if space == "global" else None

@@ -8,6 +8,8 @@ import pytest
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "explaining"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def score(cpu, monkeypatch):
@@ -16,7 +18,6 @@ def score(cpu, monkeypatch):
     return importlib.import_module("score")
 
 
-@pytest.mark.slow
 def test_bottlenecks_estimates_and_advice_agree_with_the_recording(score):
     recording, answers = score.read_recording(), [score.explain(case) for case in score.CASES]
     table = score.compared(answers, recording)
